@@ -1,0 +1,1 @@
+"""Layer 2: which GPUs there are, and the contexts in which they are used."""

@@ -1,0 +1,104 @@
+"""What the two back ends have in common."""
+
+from __future__ import annotations
+
+import collections
+import os
+import weakref
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
+
+from ..abi import CData
+from ..errors import ForkError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swrast", "swiftshader")
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU, or a software driver that acts as one, as one back end sees it."""
+
+    backend: str  # "opencl" or "opengl"
+    name: str
+    version: str  # of the API and the driver
+    hardware: bool
+    fp16: bool
+    problem: str | None = None  # why the delegate cannot use it
+    memory: int | None = None  # bytes of its own; None if it shares the CPU's or does not say
+    handle: CData = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.name if self.hardware else f"{self.name}, a software driver"
+
+
+class Context:
+    """Where a device's native objects live. It decides the thread on which they are touched."""
+
+    device: Device
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Run ``function`` in this context, or raise if that would break the thread rule."""
+        return function(*args)
+
+    def retain(self) -> None:
+        """Note, from inside ``call``, an object that will be passed to ``dispose``."""
+
+    def dispose(self, function: Callable[[], None]) -> None:
+        """Run a clean-up in this context, from any thread: now, or as soon as that is safe."""
+        function()
+
+    def pinned_bytes(self, size: int) -> NDArray[Any] | None:
+        """Host memory that the device reads and writes fastest, if there is such a kind."""
+        return None
+
+
+class _Process:
+    used_gpu = False
+    inherited_gpu = False
+
+    def forked(self) -> None:
+        self.inherited_gpu = self.used_gpu
+
+    def enter(self) -> None:
+        """Call before touching a driver."""
+        if self.inherited_gpu:
+            raise ForkError(
+                "The GPU cannot be used in a process forked from one that has used it. "
+                'Use multiprocessing.get_context("spawn"); models can be pickled.'
+            )
+        self.used_gpu = True
+
+
+process = _Process()
+os.register_at_fork(after_in_child=process.forked)
+
+_live: dict[object, str] = {}
+
+
+def owned_by(owner: object, kind: str, free: Callable[[], None]) -> Callable[[], None]:
+    """Run ``free`` once: when the result is called, ``owner`` is collected, or Python exits.
+
+    A forked child frees nothing, as the objects are its parent's. At exit the newest goes
+    first, so kernels go before their contexts, and both before the drivers unload.
+    """
+    token = object()
+    _live[token] = kind
+
+    def release() -> None:
+        if not process.inherited_gpu:
+            try:
+                free()
+            finally:
+                del _live[token]
+
+    return weakref.finalize(owner, release)
+
+
+def live_objects() -> dict[str, int]:
+    """How many native objects of each kind are alive. It is empty when all is closed."""
+    return dict(collections.Counter(list(_live.values())))

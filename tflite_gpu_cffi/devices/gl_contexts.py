@@ -1,0 +1,272 @@
+"""The EGL thread rule: three kinds of OpenGL context, by who owns them."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import weakref
+from typing import Any, Callable, TypeVar
+
+from ..abi import CData, address_of, ffi
+from ..errors import ClosedError, NoDeviceError, ThreadAffinityError
+from . import egl
+from .base import Context, Device, owned_by, process
+
+T = TypeVar("T")
+
+_COMPUTE_SHADER, _VIEWPORT, _CURRENT_PROGRAM = 0x91B9, 0x0BA2, 0x8B8D
+_DRAW_FRAMEBUFFER, _READ_FRAMEBUFFER = (0x8CA9, 0x8CA6), (0x8CA8, 0x8CAA)  # target, its query
+_TEXTURE, _STORAGE_BUFFER = (0x0DE1, 0x8069), (0x90D2, 0x90D3)
+
+_thread = threading.local()
+
+
+class _Attached(Context):
+    """A context that may be used only by the thread that attached the delegate."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._owner = threading.current_thread()
+        # Thread ids are reused, so the thread is known by an object in its own storage.
+        self._owner_token = vars(_thread).setdefault("token", object())
+
+    def _on_owner(self) -> bool:
+        return getattr(_thread, "token", None) is self._owner_token
+
+    def _check_thread(self) -> None:
+        if not self._on_owner():
+            ended = "" if self._owner.is_alive() else ", which has ended"
+            raise ThreadAffinityError(
+                f"This OpenGL delegate must run on the thread that attached it, "
+                f"{self._owner.name!r}{ended}, not on {threading.current_thread().name!r}. "
+                "A model from load() runs on any thread."
+            )
+
+
+class OwnContext(_Attached):
+    """Ours, and current only during a call, so that any thread can take it to clean up."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._lock = threading.RLock()
+        display, destroy = device.handle, egl.loaders()[0].eglDestroyContext
+        made: list[CData] = []
+        owned_by(self, "EGL context", lambda: made and destroy(display, made[0]))
+        made.append(egl.create_context(display))
+        self._handle = made[0]
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        self._check_thread()
+        with self._lock:
+            return egl.under(self.device.handle, self._handle, function, *args)
+
+    def dispose(self, function: Callable[[], None]) -> None:
+        with self._lock:
+            egl.under(self.device.handle, self._handle, function)
+
+
+class CallersContext(_Attached):
+    """The application's. It is never made current behind its back while its thread lives."""
+
+    _waiting: list[tuple[CallersContext, Callable[[], None]]] = []  # noqa: RUF012
+
+    def __init__(self) -> None:
+        super().__init__(egl.describe_current())
+        self._egl, self._gl = egl.loaders()
+        self._handle = self._egl.eglGetCurrentContext()
+        self._numbers = ffi.new("int[4]")
+        # A new context can get a destroyed one's address; only the old one has this shader.
+        self._mark, self._shader = os.urandom(8).hex().encode(), 0
+        self._users = 0
+
+    def _is_current(self) -> bool:
+        if self._egl.eglGetCurrentContext() != self._handle:
+            return False
+        if not self._shader:
+            return True
+        source = ffi.new("char[32]")
+        if self._gl.glIsShader(self._shader):
+            self._gl.glGetShaderSource(self._shader, len(source), ffi.NULL, source)
+        return bool(ffi.string(source) == self._mark)
+
+    def retain(self) -> None:
+        if not self._users:
+            self._shader = self._gl.glCreateShader(_COMPUTE_SHADER)
+            self._gl.glShaderSource(self._shader, 1, [ffi.new("char[]", self._mark)], ffi.NULL)
+        self._users += 1
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        self._check_thread()
+        if not self._is_current():
+            current = self._egl.eglGetCurrentContext()
+            found = f"another ({address_of(current):#x})" if current else "none"
+            raise ThreadAffinityError(
+                f"This OpenGL delegate must run under the EGL context that was current when it "
+                f"was attached, {address_of(self._handle):#x}, but {found} is current."
+            )
+        if self._waiting:
+            self.retry_waiting()
+        return self._keeping_state(function, *args)
+
+    def _keeping_state(self, function: Callable[..., T], *args: Any) -> T:
+        gl, numbers = self._gl, self._numbers
+
+        def read(name: int) -> int:
+            gl.glGetIntegerv(name, numbers)
+            return int(numbers[0])
+
+        for _ in range(8):  # the delegate would take the application's old errors for its own
+            if not gl.glGetError():
+                break
+        bindings = [
+            (bind, target, read(query))
+            for bind, (target, query) in (
+                (gl.glBindFramebuffer, _DRAW_FRAMEBUFFER),
+                (gl.glBindFramebuffer, _READ_FRAMEBUFFER),
+                (gl.glBindTexture, _TEXTURE),
+                (gl.glBindBuffer, _STORAGE_BUFFER),
+            )
+        ]
+        api, program = self._egl.eglQueryAPI(), read(_CURRENT_PROGRAM)
+        read(_VIEWPORT)
+        viewport = list(numbers)
+        try:
+            return function(*args)
+        finally:
+            for bind, target, name in bindings:
+                bind(target, name)
+            gl.glUseProgram(program)
+            gl.glViewport(*viewport)
+            self._egl.eglBindAPI(api)
+
+    def dispose(self, function: Callable[[], None]) -> None:
+        self._waiting.append((self, function))
+        self.retry_waiting()
+
+    @classmethod
+    def retry_waiting(cls) -> None:
+        """Run the clean-ups that this thread may run."""
+        for entry in list(cls._waiting):
+            context, function = entry
+            if context._on_owner() or not context._owner.is_alive():
+                try:
+                    cls._waiting.remove(entry)
+                except ValueError:
+                    continue  # another thread took it
+                if not context._clean_up(function):
+                    cls._waiting.append(entry)
+
+    def _clean_up(self, function: Callable[[], None]) -> bool:
+        def if_still_ours() -> bool:
+            if not self._is_current():
+                return False
+            self._keeping_state(function)
+            self._users -= 1
+            if not self._users:
+                self._gl.glDeleteShader(self._shader)
+                self._shader = 0
+            return True
+
+        try:
+            if egl.under(self.device.handle, self._handle, if_still_ours):
+                return True
+        except egl.BindError as error:
+            if error.busy:
+                return False
+        # The context is gone, and its objects with it. With none current, GL calls do nothing.
+        egl.under(self.device.handle, ffi.NULL, function)
+        return True
+
+
+class _Job:
+    __slots__ = ("args", "done", "error", "function", "result")
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.function, self.args = function, args
+        self.error: BaseException | None = None
+        self.done = threading.Lock()
+        self.done.acquire()
+
+    def run(self) -> None:
+        try:
+            self.result = self.function(*self.args)
+        except BaseException as error:
+            self.error = error
+        del self.function, self.args
+        self.done.release()
+
+
+def _serve(jobs: queue.SimpleQueue[_Job | None], display: CData, handle: CData) -> None:
+    library, _ = egl.loaders()
+    library.eglMakeCurrent(display, ffi.NULL, ffi.NULL, handle)
+    while job := jobs.get():
+        job.run()
+        del job
+    library.eglMakeCurrent(display, ffi.NULL, ffi.NULL, ffi.NULL)
+    library.eglDestroyContext(display, handle)
+    library.eglReleaseThread()
+
+
+class ThreadContext(Context):
+    """Ours, with a thread of its own to which every call is moved."""
+
+    _shared: weakref.WeakValueDictionary[int, ThreadContext] = weakref.WeakValueDictionary()
+
+    def __init__(self, device: Device) -> None:
+        process.enter()
+        self.device = device
+        jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        arguments = jobs, device.handle, egl.create_context(device.handle)
+        # A daemon, so that it still serves the clean-ups that run at exit.
+        thread = threading.Thread(target=_serve, args=arguments, name="tflite-gpu", daemon=True)
+
+        def stop() -> None:
+            jobs.put(None)
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join()
+
+        owned_by(self, "EGL context", stop)
+        thread.start()
+        self._jobs, self._thread = jobs, thread
+
+    @classmethod
+    def shared(cls, device: Device) -> ThreadContext:
+        """The one that models share: drivers switch between contexts slowly."""
+        key = address_of(device.handle)
+        return cls._shared.get(key) or cls._shared.setdefault(key, cls(device))
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        if threading.get_ident() == self._thread.ident:
+            return function(*args)
+        if not self._thread.is_alive():
+            raise ClosedError("The GPU was released, as Python is exiting.")
+        job = _Job(function, args)
+        try:
+            self._jobs.put(job)
+            job.done.acquire()
+        except BaseException:  # Ctrl-C: the job still uses the caller's memory, so let it end
+            fence = _Job(int, ())
+            self._jobs.put(fence)
+            fence.done.acquire()
+            raise
+        if job.error:
+            try:
+                raise job.error
+            finally:
+                job.error = None
+        return job.result  # type: ignore[no-any-return]
+
+    def dispose(self, function: Callable[[], None]) -> None:
+        self.call(function)
+
+
+def callers_context() -> CallersContext | None:
+    """The context that the application has current on this thread, if any."""
+    process.enter()
+    if not egl.loaders()[0].eglGetCurrentContext():
+        return None
+    context = CallersContext()
+    if context.device.problem:
+        raise NoDeviceError(f"The current EGL context cannot be used: {context.device.problem}.")
+    return context

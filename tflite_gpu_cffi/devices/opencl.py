@@ -1,0 +1,159 @@
+"""OpenCL devices, and one shared context for each."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import os
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..abi import CData, address_of, ffi, text
+from ..errors import NoDeviceError
+from .base import SOFTWARE_NAMES, Context, Device, owned_by, process
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_TYPE_GPU, _TYPE_ALL = 4, 0xFFFFFFFF
+_TYPE, _MEMORY, _NAME, _DRIVER, _VERSION = 0x1000, 0x101F, 0x102B, 0x102D, 0x102F
+_EXTENSIONS, _UNIFIED_MEMORY = 0x1030, 0x1035
+_ALLOC_HOST_PTR, _MAP_READ_WRITE = 16, 3
+_MOST = 64
+
+_lock = threading.RLock()
+_contexts: weakref.WeakValueDictionary[int, OpenClContext] = weakref.WeakValueDictionary()
+
+
+@functools.lru_cache(maxsize=None)
+def _loader(name: str = "libOpenCL.so.1") -> CData:
+    try:
+        # Global, because an unpatched delegate looks there when libOpenCL.so is absent.
+        return ffi.dlopen(name, ffi.RTLD_NOW | ffi.RTLD_GLOBAL | ffi.RTLD_NODELETE)
+    except OSError:
+        raise NoDeviceError(
+            f"the OpenCL loader {name} is missing (sudo apt-get install ocl-icd-libopencl1)"
+        ) from None
+
+
+def _handles(function: CData, *args: Any) -> list[CData]:
+    found, count = ffi.new("void*[]", _MOST), ffi.new("uint32_t*")
+    return [] if function(*args, _MOST, found, count) else list(found[0 : min(count[0], _MOST)])
+
+
+def _describe(cl: CData, handle: CData) -> Device:
+    def ask(name: int) -> CData:
+        answer = ffi.new("char[]", 1 << 14)
+        cl.clGetDeviceInfo(handle, name, len(answer) - 1, answer, ffi.NULL)
+        return answer
+
+    def number(name: int) -> int:
+        answer = ask(name)
+        return int(ffi.cast("uint64_t*", answer)[0])
+
+    name = text(ask(_NAME)).strip()
+    mesa_software = any(word in name.lower() for word in SOFTWARE_NAMES)
+    is_gpu = bool(number(_TYPE) & _TYPE_GPU)
+    return Device(
+        "opencl",
+        name,
+        f"{text(ask(_VERSION)).strip()}, driver {text(ask(_DRIVER))}",
+        hardware=is_gpu and not mesa_software,
+        fp16="cl_khr_fp16" in text(ask(_EXTENSIONS)).split(),
+        problem=None if is_gpu or mesa_software else "it is not a GPU",
+        memory=None if number(_UNIFIED_MEMORY) else number(_MEMORY),
+        handle=handle,
+    )
+
+
+@functools.lru_cache(maxsize=None)
+def _enumerate() -> tuple[Device, ...]:
+    cl = _loader()
+    # Mesa's software driver shows only on request, and the request would hide Mesa's real GPUs.
+    ask_mesa = "RUSTICL_ENABLE" not in os.environ and not glob.glob("/dev/dri/renderD*")
+    if ask_mesa:
+        os.environ["RUSTICL_ENABLE"] = "llvmpipe"
+    try:
+        return tuple(
+            _describe(cl, handle)
+            for platform in _handles(cl.clGetPlatformIDs)
+            for handle in _handles(cl.clGetDeviceIDs, platform, _TYPE_ALL)
+        )
+    finally:
+        if ask_mesa:
+            del os.environ["RUSTICL_ENABLE"]
+
+
+def devices() -> tuple[Device, ...]:
+    """Every device of every platform."""
+    process.enter()
+    with _lock:
+        return _enumerate()
+
+
+def unpatched_choice() -> CData:
+    """The device that upstream's delegate takes: the first GPU of the first platform."""
+    try:
+        cl = _loader("libOpenCL.so")
+    except NoDeviceError:
+        cl = _loader()
+    for platform in _handles(cl.clGetPlatformIDs)[:1]:
+        return next(iter(_handles(cl.clGetDeviceIDs, platform, _TYPE_GPU)), None)
+    return None
+
+
+class OpenClContext(Context):
+    """OpenCL has no thread rule. Drivers allow few contexts, so all models share one."""
+
+    def __init__(self, device: Device) -> None:
+        cl, error = _loader(), ffi.new("int32_t*")
+        self.device = device
+        made: list[CData] = []
+
+        def free() -> None:
+            for release, handle in zip((cl.clReleaseContext, cl.clReleaseCommandQueue), made):
+                if handle:
+                    release(handle)
+
+        owned_by(self, "OpenCL context", free)
+        made.append(cl.clCreateContext(ffi.NULL, 1, [device.handle], ffi.NULL, ffi.NULL, error))
+        if made[0]:
+            made.append(cl.clCreateCommandQueue(made[0], device.handle, 0, error))
+        if error[0]:
+            raise NoDeviceError(f"Cannot open {device}: OpenCL error {error[0]}.")
+        self.handle, self._queue = made
+
+    @staticmethod
+    def shared(device: Device) -> OpenClContext:
+        process.enter()
+        with _lock:
+            key = address_of(device.handle)
+            context = _contexts.get(key) or OpenClContext(device)
+            return _contexts.setdefault(key, context)
+
+    def pinned_bytes(self, size: int) -> NDArray[Any] | None:
+        if self.device.memory is None:
+            return None
+        cl, null, queue = _loader(), ffi.NULL, self._queue
+        buffer = cl.clCreateBuffer(self.handle, _ALLOC_HOST_PTR, size, null, null)
+        if not buffer:
+            return None
+        start = cl.clEnqueueMapBuffer(
+            queue, buffer, 1, _MAP_READ_WRITE, 0, size, 0, null, null, null
+        )
+
+        def free(context: OpenClContext = self) -> None:  # the default keeps the queue alive
+            if start:
+                cl.clEnqueueUnmapMemObject(queue, buffer, start, 0, null, null)
+                cl.clFinish(queue)
+            cl.clReleaseMemObject(buffer)
+
+        if not start:
+            free()
+            return None
+        array = np.frombuffer(ffi.buffer(start, size), np.uint8)
+        owned_by(array, "pinned buffer", free)
+        return array

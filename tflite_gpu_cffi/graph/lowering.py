@@ -1,0 +1,94 @@
+"""Turns a set of nodes into a plan of steps."""
+
+from __future__ import annotations
+
+from typing import Collection, Iterable
+
+import numpy as np
+
+from . import reductions, windows  # noqa: F401  (importing them registers their lowerings)
+from .call import LOWERINGS, Call
+from .elementwise import activated, rounded_like
+from .movement import MOVES
+from .rules import Refused, Rule
+from .source import Graph, Node, Tensor
+from .steps import Plan, Step, Target, rank4, unshaped
+
+
+def _check_tensor(tensor: Tensor, target: Target) -> None:
+    quantization = tensor.quantization
+    if tensor.variable:
+        raise Refused(Rule.STATE)
+    if not tensor.size:
+        raise Refused(Rule.EMPTY)
+    if quantization and quantization.scale.size == 1 and tensor.dtype in (np.int8, np.uint8):
+        if not target.quantized:
+            raise Refused(Rule.QUANTIZED)
+    elif tensor.dtype is None or tensor.dtype != np.float32:
+        raise Refused(Rule.TYPE, tensor.dtype or "unknown to numpy")
+
+
+def _grid(tensor: Tensor) -> object:
+    quantization = tensor.quantization
+    return quantization and (quantization.scale[0], quantization.zero_point[0], tensor.dtype)
+
+
+class _Lowerer:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.steps: dict[int, Step] = {}
+
+    def read(self, index: int) -> Step:
+        if index not in self.steps:
+            tensor = self.graph.tensors[index]
+            _check_tensor(tensor, self.target)
+            self.steps[index] = Step("INPUT", rank4(tensor.shape), tensor=index)
+        return self.steps[index]
+
+    def add(self, node: Node) -> None:
+        tensors = self.graph.tensors
+        if node.op not in LOWERINGS:
+            raise Refused(Rule.OP)
+        if not node.static:
+            raise Refused(Rule.DYNAMIC)
+        inputs = [tensors[index] for index in node.inputs if index >= 0]
+        if all(tensor.data is not None for tensor in inputs):
+            raise Refused(Rule.ALL_CONSTANT)
+        for index in node.outputs:
+            _check_tensor(tensors[index], self.target)
+        if node.op != "FULLY_CONNECTED" and not all(t.size for t in inputs if t.dtype != np.int32):
+            raise Refused(Rule.EMPTY)
+        made = LOWERINGS[node.op](Call(node, self.graph, self.target, self.read))
+        grids = {_grid(tensor) for tensor in inputs if tensor.quantization}
+        for index, step in zip(node.outputs, made if isinstance(made, list) else [made]):
+            step = activated(step, node.options.get("activation", 0))
+            tensor = tensors[index]
+            if tensor.quantization and not (node.op in MOVES and grids == {_grid(tensor)}):
+                step = rounded_like(step, tensor)
+            self.steps[index] = step
+
+
+def refusals(graph: Graph, target: Target) -> dict[int, str]:
+    """The reason for each node that a rule keeps on the CPU."""
+    lowerer, reasons = _Lowerer(graph, target), {}
+    for node in graph.nodes.values():
+        try:
+            if not graph.is_folded(node):
+                lowerer.add(node)
+        except Refused as refusal:
+            reasons[node.index] = str(refusal)
+    return reasons
+
+
+def lower(
+    graph: Graph, nodes: Iterable[int], target: Target, cuts: Collection[int] = ()
+) -> Plan:
+    """The plan for these nodes. A tensor in ``cuts`` is an output, and is fed in again."""
+    chosen = set(nodes)
+    lowerer, outputs = _Lowerer(graph, target), {}
+    for node in graph.nodes.values():
+        if node.index in chosen and not graph.is_folded(node):
+            lowerer.add(node)
+            outputs.update({t: lowerer.steps.pop(t) for t in node.outputs if t in cuts})
+    outputs.update({t: lowerer.steps[t] for t in graph.borders(chosen) if t not in cuts})
+    return Plan({tensor: unshaped(step) for tensor, step in outputs.items()})

@@ -1,0 +1,69 @@
+"""The runtime's ``Interpreter``, with the GPU on."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ..abi.callbacks import call_native
+from ..delegate.gpu_delegate import GpuDelegate
+from ..delegate.options import Options
+from ..delegate.report import Report
+from ..errors import Error, ModelError
+from .files import read_model
+from .runtime import find_runtime
+from .session import explained
+
+_module = find_runtime().module
+
+
+class _SignatureRunner(_module.SignatureRunner):  # type: ignore[misc,name-defined]
+    def __call__(self, /, **inputs: Any) -> Any:
+        return call_native(super().__call__, **inputs)
+
+
+class Interpreter(_module.Interpreter):  # type: ignore[misc,name-defined]
+    """It takes the stock arguments, and ``options`` for its delegate.
+
+    A ``GpuDelegate`` among ``experimental_delegates`` is used in place of its own. The
+    delegate's failures are raised as this package's exceptions.
+    """
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: list[Any] | None = None,
+        *args: Any,
+        options: Options | None = None,
+        **kwargs: Any,
+    ) -> None:
+        delegates = list(experimental_delegates or ())
+        given = [delegate for delegate in delegates if isinstance(delegate, GpuDelegate)]
+        self._gpu_delegate = given[0] if given else GpuDelegate(options)
+        delegates += [] if given else [self._gpu_delegate]
+        path = model_path and os.fspath(model_path)
+        try:
+            call_native(super().__init__, path, model_content, delegates, *args, **kwargs)
+        except ValueError as error:
+            source = path or model_content
+            if isinstance(error, Error) or source is None or hasattr(self, "_delegates"):
+                raise
+            name, _ = read_model(source)  # raises if it can tell what the file is
+            raise ModelError(f"{name} cannot be read; it may be truncated. {error}") from None
+
+    @property
+    def report(self) -> Report:
+        """Where the nodes run."""
+        return self._gpu_delegate.report
+
+    def allocate_tensors(self) -> Any:
+        self._ensure_safe()
+        with explained("The model"):
+            return call_native(super().allocate_tensors)
+
+    def invoke(self) -> None:
+        call_native(super().invoke)
+
+    def get_signature_runner(self, signature_key: str | None = None) -> Any:
+        return _SignatureRunner(self, super().get_signature_runner(signature_key)._signature_key)

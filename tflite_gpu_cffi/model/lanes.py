@@ -1,0 +1,130 @@
+"""Batched copies of a model, built in the background for the streams that earn them."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import queue
+import threading
+from typing import Sequence
+
+from ..cache import Cache
+from ..delegate.program import Backend, Program
+from ..devices.gl_contexts import ThreadContext
+from ..errors import Error
+from ..graph.source import Array, Graph
+from .accuracy import probe_inputs
+from .check import compare
+from .session import Session, Whole
+from .timing import sample_times
+from .verdict import memo_key
+
+MAX_BATCH = 32
+_MEMORY_SHARE = 16  # of the device's memory, or of what the CPU has free, for all lanes
+_MIN_GAIN = 1.1
+_NEVER = 0.0
+
+log = logging.getLogger("tflite_gpu_cffi")
+
+
+def _frame_bytes(graph: Graph) -> int:
+    """A generous estimate: tensors are padded to four channels, staged, and alive together."""
+    sizes = sorted(t.size for t in graph.tensors.values() if t.data is None)
+    return 4 * 2 * sum(sizes[-6:])
+
+
+def _free_memory() -> int:
+    with open("/proc/meminfo") as rows:
+        return next(int(row.split()[1]) << 10 for row in rows if row.startswith("MemAvailable"))
+
+
+class Lanes:
+    """Each lane runs one batch at a time; with several, upload, compute and read-back overlap."""
+
+    def __init__(self, session: Session) -> None:
+        self.size = 0  # frames in a batch; 0 until there is a lane
+        self.count = 0
+        self.break_even = 1.0  # fewer frames than this run faster one by one
+        self._session = session
+        self._free: queue.SimpleQueue[Whole] = queue.SimpleQueue()
+        self._all: list[Whole] = []
+        self._builder: threading.Thread | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def request(self, size: int | None = None) -> None:
+        """Start building, once. With a ``size``, wait, and use it even if it is not faster."""
+        with self._lock:
+            if self._builder is None and not self._closed and self._session.whole:
+                self._builder = threading.Thread(target=self._build, args=[size], name="tflite-gpu")
+                self._builder.start()
+        if size:
+            self.wait()
+
+    def wait(self) -> None:
+        if self._builder and self._builder is not threading.current_thread():
+            self._builder.join()
+
+    def _build(self, forced_size: int | None) -> None:
+        session = self._session
+        kernel = session.kernels[0]
+        device = kernel.backend.context.device
+        wanted = 3 if device.backend == "opencl" and device.hardware else 1
+        budget = min(device.memory or _free_memory(), _free_memory()) // _MEMORY_SHARE
+        size = min(forced_size or MAX_BATCH, budget // (wanted * _frame_bytes(kernel.graph)))
+        cache = Cache.default(session.setup.options.is_cache_enabled())
+        key = memo_key(session.setup, "batch", size, [info.shape for info in session.inputs])
+        break_even = cache.get_json(key)
+        try:
+            while size > 1 and self.count < wanted and not self._closed:
+                if break_even == _NEVER or (not forced_size and (break_even or 0) * _MIN_GAIN > size):
+                    break
+                lane = self._all[-1] if len(self._all) > self.count else self._new_lane(size)
+                if break_even is None:
+                    break_even = self._measure(lane)
+                    cache.put_json(key, break_even)
+                    continue
+                self._free.put(lane)
+                self.break_even = 1.0 if forced_size else break_even
+                self.count, self.size = self.count + 1, size
+        except (Error, MemoryError) as error:
+            log.info("%s runs frame by frame: %s", session.setup.name, error)
+        for unused in self._all[self.count :]:
+            unused.program.close()
+
+    def _new_lane(self, size: int) -> Whole:
+        kernel, whole = self._session.kernels[0], self._session.whole
+        assert whole
+        backend: Backend = kernel.backend
+        if isinstance(backend.context, ThreadContext):  # the model's own thread is kept free
+            backend = dataclasses.replace(backend, context=ThreadContext(backend.context.device))
+        program = Program(backend, kernel.graph, kernel.nodes, size)
+        self._all.append(Whole(program, whole.inputs, whole.outputs))
+        return self._all[-1]
+
+    def _measure(self, lane: Whole) -> float:
+        """How many single runs a batch costs, if it gives their answers."""
+        session = self._session
+        frames = probe_inputs(session.inputs, lane.program.frames)
+        singly = [session.run(frame) for frame in frames]
+        if not all(compare(session, lane.run_batch(frames), singly).within):
+            log.info("%s gives other answers in a batch, so it gets none.", session.setup.name)
+            return _NEVER
+        batch = min(sample_times(lambda: lane.run_batch(frames), 0.02, 2))
+        return batch / min(sample_times(lambda: session.run(frames[0]), 0.02))
+
+    def run(self, frames: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        if len(frames) < self.break_even:
+            return [self._session.run(frame) for frame in frames]
+        lane = self._free.get()
+        try:
+            return lane.run_batch(frames)
+        finally:
+            self._free.put(lane)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self.wait()
+        for lane in self._all:
+            lane.program.close()

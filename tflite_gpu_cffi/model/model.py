@@ -1,0 +1,235 @@
+"""The object that ``load()`` returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..delegate.report import Report
+from ..devices.base import process
+from ..errors import ClosedError, InputError, OptionError
+from ..graph.source import Array, Shape
+from .arrays import (
+    Outputs,
+    TensorInfo,
+    as_dtype,
+    as_frames,
+    as_shape,
+    in_order,
+    outputs_type,
+    places_by_name,
+    shape_error,
+)
+from .lanes import Lanes
+from .session import Session
+from .verdict import Verdict
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+_OTHER_SHAPES = 4  # sessions kept for input shapes besides the first
+_WORTH_BATCHING = 0.25  # seconds of streaming, done or in sight
+
+
+class Model:
+    """A loaded model. Any number of threads may use it at once."""
+
+    def __init__(
+        self,
+        session: Session,
+        verdict: Verdict,
+        open_session: Callable[[Sequence[Shape]], Session],
+        recipe: Callable[[], Model],
+    ) -> None:
+        self.inputs: tuple[TensorInfo, ...] = session.inputs
+        self.outputs: tuple[TensorInfo, ...] = session.outputs
+        self.signatures: tuple[str, ...] = session.signatures
+        self.report: Report = dataclasses.replace(
+            session.attacher.report(session.subgraph),
+            verified=verdict.verified,
+            verification=verdict.text,
+        )
+        self._session, self._open_session, self._recipe = session, open_session, recipe
+        self._shapes = [info.shape for info in self.inputs]
+        self._result = outputs_type(tuple(places_by_name(self.outputs).items()))
+        self._others: dict[tuple[Shape, ...], Session] = {}
+        self._lanes, self._streamed = Lanes(session), 0.0
+        self._executor: ThreadPoolExecutor | None = None
+        self._lock = threading.RLock()
+        self._closed = False
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> Outputs:
+        """Run the model. Arrays with a leading batch give outputs with a leading batch."""
+        if named or not self._fit_exactly(arrays):
+            return self._run_converted(self._converted(arrays, named))
+        return self._result(self._session.run(arrays))
+
+    def _fit_exactly(self, arrays: Sequence[Any]) -> bool:
+        for x, info in zip(arrays, self.inputs):
+            if type(x) is not np.ndarray or x.shape != info.shape or x.dtype != info.dtype:
+                return False
+            if not x.flags.c_contiguous:
+                return False
+        return len(arrays) == len(self.inputs)
+
+    def _converted(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+        self._check_open()
+        return list(map(as_dtype, self.inputs, in_order(self.inputs, arrays, named)))
+
+    def _shaped(self, arrays: list[Array]) -> list[Array] | None:
+        shaped = [x for x in map(as_shape, self.inputs, arrays) if x is not None]
+        return shaped if len(shaped) == len(arrays) else None
+
+    def _run_converted(self, arrays: list[Array]) -> Outputs:
+        shaped = self._shaped(arrays)
+        if shaped is None:
+            return self._run_leading_batch(arrays)
+        shapes = [x.shape for x in shaped]
+        if shapes == self._shapes:
+            return self._result(self._session.run(shaped))
+        process.enter()
+        with self._lock:
+            self._check_open()
+            key = tuple(shapes)
+            session = self._others[key] = self._others.pop(key, None) or self._open_session(shapes)
+            if len(self._others) > _OTHER_SHAPES:
+                self._others.pop(next(iter(self._others))).close()
+            return self._result(session.run(shaped))
+
+    def _run_leading_batch(self, arrays: list[Array]) -> Outputs:
+        for info, x in zip(self.inputs, arrays):
+            if as_frames(info, x) is None and as_shape(info, x) is None:
+                raise shape_error(info, x)
+        if len({x.shape[:1] for x in arrays}) > 1 or any(
+            as_frames(info, x) is None for info, x in zip(self.inputs, arrays)
+        ):
+            shapes = [list(x.shape) for x in arrays]
+            raise InputError(f"The inputs' shapes, {shapes}, have different leading batches.")
+        batch: list[Array] = []
+        for place, result in enumerate(self.map(list(zip(*arrays)))):
+            frames = [y[0] if y.shape[:1] == (1,) else y for y in result]
+            batch = batch or [np.empty((len(arrays[0]), *y.shape), y.dtype) for y in frames]
+            for rows, y in zip(batch, frames):
+                if rows.shape[1:] != y.shape:
+                    raise InputError("The frames' outputs differ in shape: use model.map(frames).")
+                rows[place] = y
+        return self._result(batch)
+
+    def _frame(self, item: Any) -> list[Array]:
+        if isinstance(item, Mapping):
+            return self._converted((), item)
+        several = isinstance(item, tuple) or (isinstance(item, list) and len(self.inputs) > 1)
+        arrays = item if several else (item,)
+        return list(arrays) if self._fit_exactly(arrays) else self._converted(arrays, {})
+
+    def _run_frames(self, frames: Sequence[list[Array]]) -> list[Outputs]:
+        shaped = [f if self._fit_exactly(f) else self._shaped(f) or [] for f in frames]
+        if all([x.shape for x in frame] == self._shapes for frame in shaped):
+            return list(map(self._result, self._lanes.run(shaped)))
+        return [self(*frame) for frame in frames]
+
+    def map(self, frames: Iterable[Any], *, batch: int | None = None) -> Iterator[Outputs]:
+        """The result for each item, in order. An item is an array, or a tuple or dict of them.
+
+        A long stream moves to batches by itself, once they are compiled and prove faster.
+        ``batch=1`` forbids that; a larger ``batch`` compiles them first.
+        """
+        self._check_open()
+        if batch is not None and not (isinstance(batch, int) and batch > 0):
+            raise OptionError(f"batch must be None or a positive integer, not {batch!r}.")
+        if batch and batch > 1:
+            self._lanes.request(batch)
+        in_memory = isinstance(frames, (list, tuple, np.ndarray))
+        return self._stream(iter(frames), in_memory, batch != 1)
+
+    def _stream(self, items: Iterator[Any], in_memory: bool, may_batch: bool) -> Iterator[Outputs]:
+        lanes, clock = self._lanes, time.perf_counter
+        asked, keeps_up = clock(), 0
+        while not (may_batch and lanes.size and (in_memory or keeps_up >= 4)):
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+            started = clock()
+            result = self(*self._frame(item))
+            took = clock() - started
+            # A camera is slower than the model. It gains nothing from batches, and gets no thread.
+            keeps_up = keeps_up + 1 if started - asked < took else 0
+            if may_batch and keeps_up and not lanes.size:
+                self._streamed += took
+                ahead = operator.length_hint(items) * took if keeps_up >= 4 else 0
+                if self._streamed + ahead > _WORTH_BATCHING:
+                    lanes.request()
+            yield result
+            asked = clock()
+
+        from .stream import ReadAhead, Ready, pipelined  # its imports would slow the first result
+
+        frames = map(self._checked_frame, items)
+        if in_memory:
+            yield from pipelined(Ready(frames), lanes, self._run_frames)
+        else:  # the source may write its next frame into the same array
+            copies = ([x.copy() for x in frame] for frame in frames)
+            yield from pipelined(ReadAhead(copies, lanes.size), lanes, self._run_frames)
+
+    def _checked_frame(self, item: Any) -> list[Array]:
+        """Raises here, in the order of the stream, what would otherwise fail a whole batch."""
+        frame = self._frame(item)
+        for info, x in zip(self.inputs, frame):
+            if x.shape != info.shape and as_shape(info, x) is None and as_frames(info, x) is None:
+                raise shape_error(info, x)
+        return frame
+
+    def submit(self, /, *arrays: Any, **named: Any) -> Future[Outputs]:
+        """Start a run. The inputs are copied, so the caller may reuse them at once."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        copies = [x.copy() for x in self._converted(arrays, named)]
+        with self._lock:
+            self._check_open()
+            self._executor = self._executor or ThreadPoolExecutor(1, "tflite-gpu-submit")
+            return self._executor.submit(self, *copies)
+
+    async def acall(self, /, *arrays: Any, **named: Any) -> Outputs:
+        """``await model.acall(x)`` runs the model without blocking the event loop."""
+        import asyncio
+
+        return await asyncio.wrap_future(self.submit(*arrays, **named))
+
+    def _check_open(self) -> None:
+        if self.report.backend != "cpu":
+            process.enter()
+        if self._closed:
+            raise ClosedError("The model is closed. Load it again.")
+
+    def close(self) -> None:
+        """Let submitted runs finish, then free everything. It can be repeated, from any thread."""
+        if process.inherited_gpu:
+            return
+        with self._lock:
+            executor, self._executor = self._executor, None
+        if executor:  # a future's callback may close the model, and cannot wait for itself
+            executor.shutdown(not threading.current_thread().name.startswith("tflite-gpu-submit"))
+        self._closed = True
+        self._lanes.close()
+        with self._lock:
+            for session in (self._session, *self._others.values()):
+                session.close()
+            self._others.clear()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        return self._recipe, ()
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.report.summary()}{', closed' * self._closed}>"
