@@ -111,6 +111,8 @@ def _replace(context: CData, kernel: CData, nodes: CData, delegate: CData) -> in
 @guarded("void(TfLiteContext*, const char*, const char*)", None, retry=True)
 def _report_error(context: CData, template: CData, detail: CData) -> None:
     message = text(template)
+    if "couldn't be opened for reading" in message:  # the kernel cache had no entry
+        return
     # Some messages come as the template itself, so only those of the known form are filled in.
     if re.fullmatch(r"[^%]*: %s", message):
         message = message[:-2] + text(detail)

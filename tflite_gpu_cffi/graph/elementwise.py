@@ -35,12 +35,18 @@ def _simple(op: str, x: Step) -> Step:
     return clamped(x, *_CLAMPS[op]) if op in _CLAMPS else unary(op, x)
 
 
-def rounded_like(x: Step, tensor: Tensor) -> Step:
+def floored(call: Call, x: Step) -> Step:
+    if not call.target.opengl:
+        call.need_patch("rounding down")
+    return unary("FLOOR", x)
+
+
+def rounded_like(call: Call, x: Step, tensor: Tensor) -> Step:
     """``x`` at the nearest of the values that a quantized tensor can hold."""
     assert tensor.quantization and tensor.dtype
     scale, zero = float(tensor.quantization.scale[0]), int(tensor.quantization.zero_point[0])
     limits = np.iinfo(tensor.dtype)
-    steps = unary("FLOOR", binary("ADD", binary("MUL", x, 1 / scale), 0.5))
+    steps = floored(call, binary("ADD", binary("MUL", x, 1 / scale), 0.5))
     return binary("MUL", clamped(steps, limits.min - zero, limits.max - zero), scale)
 
 
@@ -93,7 +99,7 @@ def _floor_division(call: Call) -> Step:
     if not call.is_constant(1) or (np.abs(np.frexp(call.constant(1))[0]) != 0.5).any():
         raise Refused(Rule.ROUNDING, "a whole quotient")
     x, divisor, full = call.step(), call.constant(1), call.output_shape()
-    quotient = unary("FLOOR", combine("MUL", x, call.shape(0), 1 / divisor, divisor.shape))
+    quotient = floored(call, combine("MUL", x, call.shape(0), 1 / divisor, divisor.shape))
     if call.node.op == "FLOOR_DIV":
         return quotient
     multiple = combine("MUL", quotient, full, divisor, divisor.shape)
@@ -116,7 +122,7 @@ def _power(call: Call) -> Step:
     return combine("POW", call.operand(0), call.shape(0), call.operand(1), call.shape(1))
 
 
-@lowers("ABS", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "NEG", "SIN", "SQRT")
+@lowers("ABS", "COS", "ELU", "EXP", "HARD_SWISH", "LOGISTIC", "NEG", "SIN", "SQRT")
 @lowers("SQUARE", "RELU", "RELU6", *_CLAMPS)
 def _unary(call: Call) -> Step:
     return _simple(call.node.op, call.step())
@@ -135,9 +141,14 @@ def _tanh(call: Call) -> Step:
     return unary("TANH", clamped(call.step(), -10, 10) if call.target.opengl else call.step())
 
 
+@lowers("FLOOR")
+def _floor(call: Call) -> Step:
+    return floored(call, call.step())
+
+
 @lowers("CEIL")
 def _ceil(call: Call) -> Step:
-    return unary("NEG", unary("FLOOR", unary("NEG", call.step())))
+    return unary("NEG", floored(call, unary("NEG", call.step())))
 
 
 @lowers("SIGN")

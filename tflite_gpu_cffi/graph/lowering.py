@@ -58,13 +58,14 @@ class _Lowerer:
             _check_tensor(tensors[index], self.target)
         if node.op != "FULLY_CONNECTED" and not all(t.size for t in inputs if t.dtype != np.int32):
             raise Refused(Rule.EMPTY)
-        made = LOWERINGS[node.op](Call(node, self.graph, self.target, self.read))
+        call = Call(node, self.graph, self.target, self.read)
+        made = LOWERINGS[node.op](call)
         grids = {_grid(tensor) for tensor in inputs if tensor.quantization}
         for index, step in zip(node.outputs, made if isinstance(made, list) else [made]):
             step = activated(step, node.options.get("activation", 0))
             tensor = tensors[index]
             if tensor.quantization and not (node.op in MOVES and grids == {_grid(tensor)}):
-                step = rounded_like(step, tensor)
+                step = rounded_like(call, step, tensor)
             self.steps[index] = step
 
 

@@ -6,7 +6,6 @@ changes their number. So any such graph runs N frames at once if every batch is 
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Sequence, Union
@@ -19,21 +18,16 @@ BATCH, HEIGHT, WIDTH, CHANNELS = range(4)
 SAME, VALID = 1, 2  # TfLitePadding
 MAX_CONCAT = 7  # GLES drivers may allow a shader as few as 8 buffers
 
-_serials = itertools.count()
-
 
 class Step:
     """One op with one output. ``inputs`` are steps, and arrays for constants."""
 
-    __slots__ = ("inputs", "op", "options", "serial", "shape")
+    __slots__ = ("depth", "inputs", "op", "options", "shape", "sources")
 
     def __init__(self, op: str, shape: Iterable[int], *inputs: Operand, **options: Any) -> None:
         self.op, self.shape, self.inputs, self.options = op, tuple(shape), inputs, options
-        self.serial = next(_serials)  # inputs are made first, so this sorts topologically
-
-    @property
-    def sources(self) -> list[Step]:
-        return [operand for operand in self.inputs if isinstance(operand, Step)]
+        self.sources: list[Step] = [operand for operand in inputs if isinstance(operand, Step)]
+        self.depth: int = 1 + max((source.depth for source in self.sources), default=0)
 
     def rebuilt(self, inputs: Sequence[Any], shape: Iterable[int] | None = None) -> Step:
         return Step(self.op, shape or self.shape, *inputs, **self.options)
@@ -58,13 +52,16 @@ class Plan:
     outputs: dict[int, Step]
 
     def steps(self) -> list[Step]:
-        found, frontier = set(self.outputs.values()), list(self.outputs.values())
-        while frontier:
-            for operand in frontier.pop().inputs:
-                if isinstance(operand, Step) and operand not in found:
-                    found.add(operand)
-                    frontier.append(operand)
-        return sorted(found, key=lambda step: step.serial)
+        """In running order: each step's inputs from first to last, then the step."""
+        done: dict[Step, None] = {}
+        stack = list(self.outputs.values())[::-1]
+        while stack:
+            waiting = [x for x in stack[-1].sources if x not in done]
+            if waiting:
+                stack += waiting[::-1]
+            else:
+                done[stack.pop()] = None
+        return list(done)
 
     def rewritten(self, rewrite: Callable[[Step, list[Any]], Step]) -> Plan:
         """Replace each step by ``rewrite(step, its rewritten inputs)``."""

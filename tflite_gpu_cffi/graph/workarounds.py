@@ -63,8 +63,10 @@ class _Pass:
         return self.lanes[step]
 
     def _work_out_lanes(self, step: Step) -> Lanes:
-        if step.shape[-1] % 4 == 0 or step.op in ("INPUT", "RESHAPE", "CONV_2D"):
+        if step.shape[-1] % 4 == 0 or step.op in ("RESHAPE", "CONV_2D"):
             return Lanes.ZERO
+        if step.op == "INPUT":  # OpenCL's upload repeats the last channel
+            return Lanes.ZERO if self.target.opengl else Lanes.FINITE
         if step.op in _UNBOUNDED:
             return Lanes.ANYTHING
         worst = max(map(self.lanes_of, step.sources))
@@ -79,6 +81,8 @@ class _Pass:
     def cleaned(self, x: Step, allowed: Lanes) -> Step:
         if self.lanes_of(x) <= allowed:
             return x
+        if self.lanes_of(x) == Lanes.FINITE and x.shape[-1] > 1:
+            return binary("MUL", x, np.ones(x.shape[-1]))  # a constant's unused lanes are zero
         # RESHAPE zeroes the unused lanes, but the delegate removes one that changes nothing.
         batch, size = x.shape[0], math.prod(x.shape[1:])
         if size == 1:
@@ -108,6 +112,9 @@ class _Pass:
         if op == "ADD" and isinstance(inputs[1], Step) and not self.target.opengl:
             plain = inputs[0].shape == inputs[1].shape and inputs[0].op != inputs[1].op
             inputs = [x if plain or x.op != "PAD" else _barrier(x) for x in inputs]
+        # OpenCL fuses an ADD or MUL into the kernel of its second operand, if that runs last.
+        if op in ("ADD", "MUL") and [x.shape for x in step.sources] == [step.shape] * 2:
+            inputs.sort(key=lambda x: (x.op != "PAD", x.depth))
         # A node cannot read one value twice.
         for place, x in enumerate(inputs):
             if isinstance(x, Step) and any(x is earlier for earlier in inputs[:place]):

@@ -1,0 +1,153 @@
+"""A small graph builder. The CPU's reference kernels work out each new tensor's shape and value."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tflite_gpu_cffi.graph.writer import ModelWriter
+from tflite_gpu_cffi.model.runtime import find_runtime
+
+SAME, VALID = 0, 1
+
+
+def stock(content, **arguments):
+    return find_runtime().module.Interpreter(model_content=content, **arguments)
+
+
+def run(interpreter, inputs):
+    interpreter.allocate_tensors()
+    for details, x in zip(interpreter.get_input_details(), inputs):
+        interpreter.set_tensor(details["index"], x)
+    interpreter.invoke()
+    return [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
+
+
+def on_cpu(content, inputs):
+    resolver = find_runtime().module.OpResolverType.BUILTIN_REF
+    interpreter = stock(content, experimental_op_resolver_type=resolver)
+    for details, x in zip(interpreter.get_input_details(), inputs):
+        interpreter.resize_tensor_input(details["index"], x.shape)
+    return run(interpreter, inputs)
+
+
+@dataclass(eq=False)
+class Tensor:
+    value: np.ndarray
+    constant: bool = False
+    fields: dict = field(default_factory=dict)
+
+    @property
+    def shape(self):
+        return self.value.shape
+
+    @property
+    def rank(self):
+        return self.value.ndim
+
+
+def ints(values):
+    return Tensor(np.array(values, np.int32), True)
+
+
+def constant(values, dtype=np.float32, **fields):
+    return Tensor(np.asarray(values, dtype), True, fields)
+
+
+class Graph:
+    def __init__(self, seed=0):
+        self.numbers = np.random.default_rng(seed)
+        self.inputs, self.nodes = [], []
+
+    def noise(self, shape, low=-1.0, high=1.0):
+        return np.asarray(self.numbers.uniform(low, high, shape), np.float32)
+
+    def weights(self, *shape):
+        return constant(self.noise(shape))
+
+    def given(self, value, **fields):
+        self.inputs.append(Tensor(np.asarray(value), fields=fields))
+        return self.inputs[-1]
+
+    def input(self, shape, low=-1.0, high=1.0, **fields):
+        return self.given(self.noise(shape, low, high), **fields)
+
+    def op(self, name, inputs, table=None, count=None, dtype=np.float32, fields=None, **options):
+        """Add a node. With ``count``, the result is a list of outputs."""
+        operands = [x if x is None or isinstance(x, Tensor) else constant(x) for x in inputs]
+        outputs = [Tensor(np.zeros((), dtype), fields=fields or {}) for _ in range(count or 1)]
+        node = name, operands, outputs, table, options
+        fed = [x for x in dict.fromkeys(operands) if x and not x.constant]
+        values = on_cpu(_write(fed, [node], outputs), [x.value for x in fed])
+        for output, value in zip(outputs, values):
+            output.value = np.asarray(value)
+        self.nodes.append(node)
+        return outputs if count else outputs[0]
+
+    def conv(self, x, channels, size=1, stride=1, padding=SAME, groups=1, **options):
+        fan_in = size * size * x.shape[-1] // groups
+        weights = self.noise((channels, size, size, x.shape[-1] // groups)) / np.sqrt(fan_in)
+        options = {"stride_h": stride, "stride_w": stride, "padding": padding, **options}
+        return self.op("CONV_2D", [x, weights, self.weights(channels)], "Conv2D", **options)
+
+    def pool(self, op, x, size=2, stride=2, padding=VALID):
+        window = {"filter_height": size, "filter_width": size, "padding": padding}
+        return self.op(op, [x], "Pool2D", stride_h=stride, stride_w=stride, **window)
+
+    def binary(self, op, x, y, activation=0):
+        if op not in ("ADD", "SUB", "MUL", "DIV"):
+            return self.op(op, [x, y])
+        return self.op(op, [x, y], op.title(), fused_activation_function=activation)
+
+    def reduce(self, op, x, axes, keep=False):
+        return self.op(op, [x, ints(axes)], "Reducer", keep_dims=keep)
+
+    def case(self, *outputs):
+        content = _write(self.inputs, self.nodes, outputs)
+        text = "; ".join(
+            f"{name}({', '.join('c' * x.constant + str(list(x.shape)) for x in inputs if x)})"
+            f"{options or ''} -> {list(made[0].shape)}"
+            for name, inputs, made, _, options in self.nodes
+        )
+        return Case(content, [x.value for x in self.inputs], [y.value for y in outputs], text)
+
+
+@dataclass
+class Case:
+    content: bytes = field(repr=False)
+    inputs: list = field(repr=False)
+    expected: list = field(repr=False)
+    text: str
+    slack: float = 0  # what quantization may add to the error
+
+
+def _write(inputs, nodes, outputs):
+    writer = ModelWriter()
+    index = {None: -1}
+
+    def declare(method, x):
+        fields = dict(x.fields)
+        return method(fields.pop("shape", x.shape), x.value.dtype, **fields)
+
+    index.update({x: declare(writer.input, x) for x in inputs})
+    for name, operands, made, table, options in nodes:
+        for x in operands:
+            if x not in index:
+                index[x] = writer.constant(x.value, x.value.dtype, **x.fields)
+        index.update({y: declare(writer.tensor, y) for y in made})
+        writer.op(name, [index[x] for x in operands], [index[y] for y in made], table, **options)
+    return writer.end_subgraph([index[y] for y in outputs], "main").to_bytes()
+
+
+def small_net(shape=(1, 8, 8, 3), seed=0, **fields):
+    """Three nodes, with an input named "image"."""
+    graph = Graph(seed)
+    x = graph.given(graph.noise(np.abs(shape)), name="image", shape=shape, **fields)
+    return graph.case(graph.conv(graph.op("TANH", [graph.conv(x, 4, 3)]), 2))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    assert len(actual) == len(expected)
+    for got, wanted in zip(actual, expected):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=0)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale)
