@@ -5,7 +5,7 @@ from pathlib import Path
 from cffi import FFI
 
 ROOT = Path(__file__).resolve().parent
-HEADERS = ("tflite.h", "operators.h", "gpu_delegate.h", "egl.h", "opencl.h")
+HEADERS = ("tflite.h", "operators.h", "gpu_delegate.h", "egl.h", "opencl.h", "libc.h")
 
 
 def build_ffi() -> None:

@@ -25,7 +25,9 @@ class BuildPackage(build_py):
         for root in (ROOT, Path(self.build_lib)):
             shutil.rmtree(root / "tflite_gpu_cffi/lib", ignore_errors=True)
         if BUNDLE:
-            shutil.copytree(build(TOOLCHAIN and Path(TOOLCHAIN)), ROOT / "tflite_gpu_cffi/lib")
+            built = build(Path(TOOLCHAIN) if TOOLCHAIN else None)
+            headers = shutil.ignore_patterns("include")
+            shutil.copytree(built, ROOT / "tflite_gpu_cffi/lib", ignore=headers)
         self.__dict__.pop("data_files", None)  # listed before the library was there
         super().run()
 

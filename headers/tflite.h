@@ -119,6 +119,3 @@ struct TfLiteContext {
   int (*AcquireSubgraphContext)(TfLiteContext *, int, TfLiteContext **);
   int (*ReleaseSubgraphContext)(TfLiteContext *, int);
 };
-
-/* From libc: the runtime frees with free() the arrays that ResizeTensor is given. */
-void *malloc(size_t);

@@ -64,6 +64,7 @@ target_precompile_headers(tensorflowlite_gpu_delegate PRIVATE src/precompiled.h)
 target_link_libraries(tensorflowlite_gpu_delegate PRIVATE
   absl::any absl::flat_hash_map absl::flat_hash_set absl::status absl::str_format absl::strings
   absl::time ${CMAKE_DL_LIBS})
+file(GENERATE OUTPUT exports.map CONTENT "{ global: TfLiteGpuDelegate${EXPORTS}*; local: *; };")
 target_link_options(tensorflowlite_gpu_delegate PRIVATE
   -s LINKER:--gc-sections LINKER:--no-undefined
-  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map")
+  "LINKER:--version-script=${CMAKE_BINARY_DIR}/exports.map")

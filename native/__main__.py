@@ -7,4 +7,6 @@ from .build import build
 
 parser = argparse.ArgumentParser(prog="python -m native", description=__doc__)
 parser.add_argument("--toolchain", type=Path, help="a CMake toolchain file, to cross-compile")
-print(build(parser.parse_args().toolchain))
+parser.add_argument("--unpatched", action="store_true", help="upstream's behaviour, to compare")
+arguments = parser.parse_args()
+print(build(arguments.toolchain, arguments.unpatched))

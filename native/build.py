@@ -21,6 +21,13 @@ HERE = Path(__file__).resolve().parent
 LIBRARY = "libtensorflowlite_gpu_delegate.so"
 SOURCE_VARIABLE = "TFLITE_GPU_TENSORFLOW_SOURCE"
 SKIP_VARIABLE = "TFLITE_GPU_SKIP_BUILD"
+PUBLIC_HEADERS = (
+    "builtin_ops.h",
+    "core/c/builtin_op_data.h",
+    "core/c/c_api_types.h",
+    "core/c/common.h",
+    "delegates/gpu/delegate_options.h",
+)
 HEADERS = {
     "CL/cl.h": "opencl-headers",
     "EGL/egl.h": "libegl-dev",
@@ -57,9 +64,9 @@ def check_prerequisites() -> None:
         )
 
 
-def _inputs_digest(own_tensorflow: Path | None, toolchain: Path | None) -> str:
+def _inputs_digest(own_tensorflow: Path | None, toolchain: Path | None, patches: list[Path]) -> str:
     files = [HERE / "CMakeLists.txt", HERE / "sources.py", HERE / "build.py"]
-    files += sorted([*HERE.glob("src/*"), *HERE.glob("patches/*")])
+    files += sorted([*HERE.glob("src/*"), *patches])
     if toolchain:
         files.append(toolchain)
     if own_tensorflow and own_tensorflow.is_file():
@@ -86,36 +93,41 @@ def _run(*command: str | Path) -> None:
         raise SystemExit(f"{''.join(lines[-60:])}\n{command[0]} failed; its output is above.")
 
 
-def _prepare_sources(folder: Path, own_tensorflow: Path | None) -> None:
+def _prepare_sources(folder: Path, own_tensorflow: Path | None, patches: list[Path]) -> None:
     for source in SOURCES:
         origin = own_tensorflow if source is TENSORFLOW else None
         origin = origin or fetch(source, cache_folder() / "downloads", say)
         unpack(source, origin, folder / source.name)
-    for patch in sorted(HERE.glob("patches/*.patch")):
+    for patch in patches:
         try:
             _run("patch", "-p1", "--batch", "--forward", "-d", folder / "tensorflow", "-i", patch)
         except SystemExit as failure:
             raise SystemExit(f"{failure}\nThe patches need TensorFlow 2.14, unpatched.") from None
 
 
-def build(toolchain: Path | None = None) -> Path:
-    """The folder that holds the library and its ``licenses``, built now unless it is cached."""
+def build(toolchain: Path | None = None, unpatched: bool = False) -> Path:
+    """The folder with the library, ``licenses`` and ``include``, built now unless it is cached.
+
+    ``unpatched`` gives upstream's behaviour and symbols, for comparison.
+    """
+    patches = sorted(HERE.glob("patches/*.patch"))[: 1 if unpatched else None]  # 01 is for building
     named = os.environ.get(SOURCE_VARIABLE)
     own_tensorflow = Path(named).expanduser() if named else None
     if own_tensorflow and not own_tensorflow.exists():
         raise SystemExit(f"{SOURCE_VARIABLE} names {own_tensorflow}, which does not exist.")
     cache = cache_folder()
     cache.mkdir(parents=True, exist_ok=True)
-    result = cache / _inputs_digest(own_tensorflow, toolchain)
+    result = cache / _inputs_digest(own_tensorflow, toolchain, patches)
     with FileLock(cache / "lock"), tempfile.TemporaryDirectory(dir=cache) as scratch:
         if (result / LIBRARY).is_file():
             return result
         check_prerequisites()
         sources, objects, staged = (Path(scratch, name) for name in ("src", "obj", "out"))
         sources.mkdir()
-        _prepare_sources(sources, own_tensorflow)
-        cross = [f"-DCMAKE_TOOLCHAIN_FILE={toolchain.resolve()}"] if toolchain else []
-        _run("cmake", "-GNinja", "-S", HERE, "-B", objects, f"-DSOURCES={sources}", *cross)
+        _prepare_sources(sources, own_tensorflow, patches)
+        settings = [f"-DSOURCES={sources}", f"-DEXPORTS={'V2' * unpatched}"]
+        settings += [f"-DCMAKE_TOOLCHAIN_FILE={toolchain.resolve()}"] if toolchain else []
+        _run("cmake", "-GNinja", "-S", HERE, "-B", objects, *settings)
         # One job a core: ninja's default of two more runs small boards out of memory.
         _run("ninja", "-C", objects, f"-j{len(os.sched_getaffinity(0))}")
         (staged / "licenses").mkdir(parents=True)
@@ -123,6 +135,10 @@ def build(toolchain: Path | None = None) -> Path:
         for source in SOURCES:
             licence = sources / source.name / source.licence
             shutil.copy(licence, staged / "licenses" / f"{source.name}.txt")
+        for header in PUBLIC_HEADERS:
+            copy = staged / "include/tensorflow/lite" / header
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(sources / "tensorflow/tensorflow/lite" / header, copy)
         shutil.rmtree(result, ignore_errors=True)
         staged.rename(result)
     return result

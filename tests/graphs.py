@@ -23,8 +23,12 @@ def run(interpreter, inputs):
 
 
 def on_cpu(content, inputs):
-    resolver = find_runtime().module.OpResolverType.BUILTIN_REF
-    interpreter = stock(content, experimental_op_resolver_type=resolver)
+    kinds = find_runtime().module.OpResolverType
+    try:
+        interpreter = stock(content, experimental_op_resolver_type=kinds.BUILTIN_REF)
+    except ValueError:  # tflite-runtime has no reference kernel for some ops
+        plain = kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = stock(content, experimental_op_resolver_type=plain)
     for details, x in zip(interpreter.get_input_details(), inputs):
         interpreter.resize_tensor_input(details["index"], x.shape)
     return run(interpreter, inputs)
@@ -68,7 +72,7 @@ class Graph:
         self.inputs.append(Tensor(np.asarray(value), fields=fields))
         return self.inputs[-1]
 
-    def input(self, shape, low=-1.0, high=1.0, **fields):
+    def input(self, shape, /, low=-1.0, high=1.0, **fields):
         return self.given(self.noise(shape, low, high), **fields)
 
     def op(self, name, inputs, table=None, count=None, dtype=np.float32, fields=None, **options):

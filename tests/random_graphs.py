@@ -86,7 +86,7 @@ def with_option(g, r, x):
 
 def binary(g, r, x):
     op, shape = r.choice(BINARY.split()), broadcastable(r, x.shape)
-    need(x.rank <= 4 or (shape == list(x.shape) or op in ("ADD", "SUB", "MUL")))
+    need(x.rank <= 4 or shape == list(x.shape) or op == "SUB")  # else an older CPU aborts
     y = partner(g, r, shape, *((0.5, 2) if op == "DIV" else (-1, 1)))
     swap = r.random() < 0.4 and (op != "DIV" or np.abs(x.value).min() > 0.05)
     return g.binary(op, *((y, x) if swap else (x, y)), r.choice([0, 0, 0, 1, 2, 3]))
@@ -201,7 +201,9 @@ def pad(g, r, x):
     op = r.choice(["PAD", "PAD", "PADV2", "MIRROR_PAD"])
     axes = r.choice([range(x.rank), [x.rank - 1], [1, 2], [r.randrange(x.rank)]])
     most = [min(size - 1, 3) if op == "MIRROR_PAD" else 4 for size in x.shape]
-    amounts = [[r.choice([0, r.randint(0, n)]) * (a in axes) for _ in "ab"] for a, n in enumerate(most)]
+    amounts = [
+        [r.choice([0, r.randint(0, n)]) * (a in axes) for _ in "ab"] for a, n in enumerate(most)
+    ]
     if op == "MIRROR_PAD":
         return g.op(op, [x, ints(amounts)], "MirrorPad", mode=r.randint(0, 1))
     return g.op(op, [x, ints(amounts), *([[r.choice([-1, 5.5])]] if op == "PADV2" else [])])

@@ -5,6 +5,7 @@ from typing import Any
 from . import _ffi
 
 ffi: Any = _ffi.ffi
+libc: Any = ffi.dlopen(None)
 CData = Any  # cffi's objects have no static types
 
 OK, FAILED = 0, 1  # TfLiteStatus

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 import threading
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Protocol, Sequence
 
 import numpy as np
 
 from ..errors import BoundsError, DelegateError, PointerError
-from . import OK, CData, address_of, ffi, ints, new_int_array, text
+from . import OK, CData, address_of, ffi, ints, libc, new_int_array, text
 from .callbacks import call_native, check, guarded, immortal
 from .memory import Allocation, Scope
 from .structs import TfLiteDelegateParams
@@ -37,6 +37,14 @@ def array_of(tensor: CData) -> NDArray[Any]:
     if dtype is None or not tensor.data or tensor.bytes < math.prod(shape) * dtype.itemsize:
         raise PointerError(f"Tensor {text(tensor.name)!r} has no numeric data at this point.")
     return np.ndarray(shape, dtype, ffi.buffer(tensor.data, tensor.bytes))
+
+
+def resize_tensor(context: CData, index: int, shape: Sequence[int]) -> int:
+    """The runtime takes the array of sizes over, and frees it with ``free``."""
+    dims = ffi.cast("TfLiteIntArray*", libc.malloc((len(shape) + 1) * ffi.sizeof("int")))
+    dims.size = len(shape)
+    dims.data[0 : len(shape)] = shape
+    return int(context.ResizeTensor(context, context.tensors + index, dims))
 
 
 class Kernel(Protocol):

@@ -61,18 +61,25 @@ def _why_not_loadable(path: str, error: OSError) -> str:
     return str(error).split("': ", 1)[-1].split(".  Additionally")[0]
 
 
+def _exports(functions: CData, name: str) -> bool:
+    try:
+        return bool(getattr(functions, name))
+    except ffi.error:
+        return False
+
+
 @functools.lru_cache(maxsize=None)
 def _open(path: str, origin: str) -> Library:
     try:
         functions = ffi.dlopen(path, ffi.RTLD_NOW | ffi.RTLD_NODELETE)
     except OSError as error:
         raise LibraryNotFoundError(_why_not_loadable(path, error)) from None
-    missing = [name for name in _REQUIRED if not hasattr(functions, name)]
+    missing = [name for name in _REQUIRED if not _exports(functions, name)]
     if missing:
         raise LibraryNotFoundError(
             f"it lacks the symbols {' and '.join(missing)}, so it is not the GPU delegate"
         )
-    patched = hasattr(functions, "TfLiteGpuDelegateUseOpenCl")
+    patched = _exports(functions, "TfLiteGpuDelegateUseOpenCl")
     if patched:
         functions.TfLiteGpuDelegateSetLogger(_logger)
     if not os.path.isabs(path):  # only the loader knows where it found it

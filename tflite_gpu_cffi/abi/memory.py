@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, ClassVar
 
 from ..errors import ClosedError
 from . import CData, address_of, ffi
@@ -33,7 +33,7 @@ class Scope:
 class Allocation:
     """Native bytes. Owned ones are freed when the last reference to this object goes."""
 
-    live: weakref.WeakSet[Allocation] = weakref.WeakSet()
+    live: ClassVar[weakref.WeakSet[Allocation]] = weakref.WeakSet()
 
     def __init__(self, start: CData, size: int | None, scope: Scope | None = None) -> None:
         self.start = start

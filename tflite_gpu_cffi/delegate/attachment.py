@@ -7,25 +7,22 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Mapping
 
-import numpy as np
-
-from ..abi import CData, address_of, ffi
-from ..abi.context import FLOAT32, TfLiteContext
+from ..abi import address_of
+from ..abi.context import TfLiteContext
 from ..abi.library import Library
 from ..abi.structs import TfLiteDelegate, TfLiteDelegateParams
 from ..devices.base import Device
 from ..devices.choice import open_context
 from ..errors import ClosedError
 from ..graph.rules import Rule
-from ..graph.source import Graph, Node
+from ..graph.source import Graph
+from .float_weights import FloatWeights
 from .kernel import Kernel
 from .options import Options
 from .planner import Partition, plan
 from .program import Backend
 from .report import CpuNode, Report
 from .subgraph import Subgraph
-
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "TRANSPOSE_CONV")
 
 log = logging.getLogger("tflite_gpu_cffi")
 
@@ -42,22 +39,6 @@ class Placement:
 
     def live_kernels(self) -> list[Kernel]:
         return [kernel for kernel in (ref() for ref in self.kernels) if kernel and vars(kernel)]
-
-
-def _dynamic_range_weights(graph: Graph, node: Node) -> int | None:
-    """The index of the node's weights, if they are quantized while its input is not."""
-    if node.op not in _WEIGHTED:
-        return None
-    weights, result = graph.tensors[node.inputs[1]], graph.tensors[node.outputs[0]]
-    quantized = weights.quantization and weights.data is not None
-    return node.inputs[1] if quantized and result.dtype == np.float32 else None
-
-
-def _cpu_gets_wrong(graph: Graph, node: Node) -> bool:
-    """Some runtimes take these weights' scales to be of the other kind."""
-    quantization = graph.tensors[node.inputs[1]].quantization
-    per_channel = quantization is not None and quantization.scale.size > 1
-    return node.op == ("FULLY_CONNECTED" if per_channel else "DEPTHWISE_CONV_2D")
 
 
 class Attacher:
@@ -77,11 +58,11 @@ class Attacher:
         self.options, self.library, self.device = options, library, device
         self.placements: dict[int, Placement] = {}  # by subgraph, for the latest interpreter
         self.closed = False
-        self._any_thread, self._exact_weights = any_thread, exact_weights
+        self._any_thread = any_thread
         self._subgraph, self._excluded = subgraph, excluded or {}
         self._bodies: set[int] = set()
         self._seen: set[int] = set()
-        self._float_weights: list[CData] = []
+        self._float_weights = FloatWeights(exact_weights)
 
     def new_struct(self) -> TfLiteDelegate:
         struct = TfLiteDelegate()
@@ -95,6 +76,9 @@ class Attacher:
         self._seen.add(address_of(context.raw))
         subgraph = Subgraph(context)
         graph = subgraph.read()
+        refused = [index for index, node in graph.nodes.items() if not node.static]
+        if self._float_weights.give(context.raw, graph, refused):  # the CPU may accept those
+            graph = subgraph.read(known=graph)
         if subgraph.index == 0:
             self._bodies.clear()
         for node in graph.nodes.values():
@@ -105,7 +89,7 @@ class Attacher:
         placement = Placement(ops, dict.fromkeys(ops, reason.value), self.device)
         if not in_body and self._subgraph in (None, subgraph.index):
             self._take_nodes(context, subgraph, graph, placement)
-        self._give_cpu_float_weights(context.raw, graph, placement)
+        self._float_weights.give(context.raw, graph, placement.reasons)
         self.placements[subgraph.index] = placement
         if self.device and subgraph.index == 0 and self._subgraph is None and not placement.kernels:
             explanation = "; ".join(self.report(0).explanation())
@@ -132,23 +116,6 @@ class Attacher:
         programs, placement.reasons = plan(backend, graph, self._excluded, preview)
         placement.device = backend.context.device
         context.replace_nodes([index for nodes in programs for index in nodes], make_kernel)
-
-    def _give_cpu_float_weights(self, raw: CData, graph: Graph, placement: Placement) -> None:
-        """Make dynamic-range nodes on the CPU compute in floats, as they would on the GPU."""
-        wanted, barred = set(), set()
-        for index in placement.reasons:
-            node = graph.nodes[index]
-            weights = _dynamic_range_weights(graph, node)
-            barred.update(t for t in node.inputs if t != weights)
-            if weights is not None and (self._exact_weights or _cpu_gets_wrong(graph, node)):
-                wanted.add(weights)
-        for index in wanted - barred:
-            tensor, source = raw.tensors[index], graph.tensors[index]
-            if source.data is not None and not tensor.sparsity and tensor.type != FLOAT32:
-                values = np.append(source.real(source.data), np.zeros(16, "f4"))  # room to read ahead
-                self._float_weights.append(ffi.from_buffer(values))
-                tensor.type, tensor.bytes = FLOAT32, source.size * 4
-                tensor.data = self._float_weights[-1]
 
     def report(self, *subgraphs: int) -> Report:
         """For these subgraphs, or for all."""

@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..abi import OK, CData, ffi, ints
+from ..abi import OK, CData, ints
 from ..abi.callbacks import guarded
-from ..abi.context import DTYPES, array_of
+from ..abi.context import DTYPES, array_of, resize_tensor
 from ..errors import ModelError
 from ..graph.source import Shape
 from ..graph.steps import SAME
 from ..graph.windows import MEDIAPIPE_TRANSPOSE_CONV
 from .op_options import read_options
-
-_libc = ffi.dlopen(None)
 
 
 def _geometry(context: CData, node: CData) -> tuple[Shape, list[tuple[int, int]]]:
@@ -42,11 +40,7 @@ def _geometry(context: CData, node: CData) -> tuple[Shape, list[tuple[int, int]]
 
 @guarded("int(TfLiteContext*, TfLiteNode*)")
 def _prepare(context: CData, node: CData) -> int:
-    shape, _ = _geometry(context, node)
-    dims = ffi.cast("TfLiteIntArray*", _libc.malloc(5 * ffi.sizeof("int")))
-    dims.size = 4
-    dims.data[0:4] = shape
-    return int(context.ResizeTensor(context, context.tensors + node.outputs.data[0], dims))
+    return resize_tensor(context, node.outputs.data[0], _geometry(context, node)[0])
 
 
 @guarded("int(TfLiteContext*, TfLiteNode*)")
@@ -54,7 +48,9 @@ def _invoke(context: CData, node: CData) -> int:
     x, weights, bias = (array_of(context.tensors[t]) for t in ints(node.inputs))
     shape, ((down, top), (across, left)) = _geometry(context, node)
     rows, columns = x.shape[1] * down, x.shape[2] * across
-    whole = np.zeros((shape[0], rows + weights.shape[1], columns + weights.shape[2], shape[3]), "f4")
+    whole = np.zeros(
+        (shape[0], rows + weights.shape[1], columns + weights.shape[2], shape[3]), "f4"
+    )
     for i, j in np.ndindex(weights.shape[1:3]):
         whole[:, i : i + rows : down, j : j + columns : across] += x @ weights[:, i, j].T
     kept = whole[:, top : top + shape[1], left : left + shape[2]]

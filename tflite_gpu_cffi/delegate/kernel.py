@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 
 import numpy as np
 
 from ..abi import CData, ffi, ints
-from ..abi.context import ARENA, PERSISTENT_ARENA, PRECOMPUTED, TfLiteContext, array_of
+from ..abi.context import ARENA, DTYPES, PERSISTENT_ARENA, PRECOMPUTED, TfLiteContext, array_of
 from ..abi.structs import TfLiteDelegateParams
 from ..errors import DelegateError, ModelError
 from ..graph.rules import Rule
@@ -89,8 +90,12 @@ class Kernel:
         known = self.graph.tensors.get(index)
         constant = known.real(known.data) if known and known.data is not None else None
         on_border = index in self._inputs or index in self._outputs
-        if tensor.allocation_type not in (ARENA, PERSISTENT_ARENA) or (on_border and constant is None):
+        if tensor.allocation_type not in (ARENA, PERSISTENT_ARENA) or (
+            on_border and constant is None
+        ):
             return
+        if tensor.type in DTYPES:  # newer runtimes zero the size of what they do not plan
+            tensor.bytes = math.prod(ints(tensor.dims)) * DTYPES[tensor.type].itemsize
         if len(self._scratch.get(index, ())) != tensor.bytes + 64:
             self._scratch[index] = np.zeros(tensor.bytes + 64, np.uint8)  # kernels read ahead
         tensor.data = ffi.from_buffer(self._scratch[index])

@@ -33,7 +33,9 @@ def build_cached(
 ) -> None:
     """Call ``build`` with options that make the delegate use the cache, if one can be used."""
     folder = options.get_serialization_dir()
-    cache = Cache(Path(folder).expanduser()) if folder else Cache.default(options.is_cache_enabled())
+    cache = (
+        Cache(Path(folder).expanduser()) if folder else Cache.default(options.is_cache_enabled())
+    )
     private = options.copy().set_serialization_params(None, None)
     with contextlib.ExitStack() as stack:
         try:

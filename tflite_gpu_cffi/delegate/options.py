@@ -25,6 +25,9 @@ class GpuBackend(enum.IntEnum):
     OPENGL = 2
 
 
+_GpuBackend = GpuBackend  # inside Options, the name means its attribute
+
+
 class InferencePreference(enum.IntEnum):
     FAST_SINGLE_ANSWER = 0
     SUSTAINED_SPEED = 1
@@ -143,11 +146,11 @@ class Options:
     def set_force_backend(self: O, backend: int | str) -> O:
         return self._set(force_backend=_member("force_backend", GpuBackend, backend))
 
-    def get_force_backend(self) -> GpuBackend:
+    def get_force_backend(self) -> _GpuBackend:
         return GpuBackend(self._values["force_backend"])
 
     def set_serialization_params(self: O, directory: PathLike | None, token: str | None) -> O:
-        """Keep compiled OpenCL kernels in ``directory``, under the token and the model's content."""
+        """Keep compiled OpenCL kernels in ``directory``, by token and model content."""
         return self._set(
             serialization_dir=_c_string("serialization_dir", directory),
             model_token=_c_string("model_token", token),

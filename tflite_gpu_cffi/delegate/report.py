@@ -55,7 +55,9 @@ class Report:
         for reason, nodes in self.by_reason().items():
             counts = collections.Counter(node.op for node in nodes)
             first = {node.op: node.index for node in reversed(nodes)}
-            ops = [f"{op} x{n}" if n > 1 else f"{op} (node {first[op]})" for op, n in counts.items()]
+            ops = [
+                f"{op} x{n}" if n > 1 else f"{op} (node {first[op]})" for op, n in counts.items()
+            ]
             lines.append(f"{', '.join(ops)}: {reason}")
         return lines
 

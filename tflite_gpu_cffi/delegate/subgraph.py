@@ -10,11 +10,12 @@ import numpy as np
 
 from ..abi import CData, address_of, ffi, ints, text
 from ..abi.callbacks import check
-from ..abi.context import CONSTANT, DTYPES, DYNAMIC, PRECOMPUTED, TfLiteContext, array_of, op_name
+from ..abi.context import CONSTANT, DTYPES, PRECOMPUTED, TfLiteContext, array_of, op_name
 from ..errors import ModelError
 from ..graph.source import Array, Graph, Node, Quantization, Tensor, densify
 from .custom_ops import resolve_custom_op
 from .op_options import read_options
+from .shape_arithmetic import evaluate_early, size_outputs
 
 MAX_TENSOR_BYTES = 1 << 31
 _AFFINE = 1  # TfLiteQuantizationType
@@ -105,14 +106,15 @@ class Subgraph:
             if address_of(raw.tensors) != before:
                 self._capacity = 2 * size
 
-    def _prepare(self, node: CData, registration: CData) -> bool:
+    def _prepare(self, op: str, node: CData, registration: CData) -> bool:
         """Have an op size its outputs. False if it cannot before it runs."""
         if registration.registration_external or not registration.prepare:
             return False
         self._make_headroom()
         if registration.prepare(self.raw, node):
             return False
-        return all(self.raw.tensors[t].allocation_type != DYNAMIC for t in ints(node.outputs))
+        evaluate_early(op, self.raw, node, registration)
+        return size_outputs(op, self.raw, node)
 
     def read(self, nodes: Iterable[int] | None = None, known: Graph | None = None) -> Graph:
         """All nodes, or some of them again; ``known`` then has the constants made elsewhere.
@@ -130,7 +132,7 @@ class Subgraph:
                 if t >= 0 and t not in tensors:
                     tensors[t] = self._read_input(t, known)
             resolve_custom_op(op, registration)
-            static = unknown.isdisjoint(inputs) and self._prepare(node, registration)
+            static = unknown.isdisjoint(inputs) and self._prepare(op, node, registration)
             tensors.update({t: read_tensor(self.raw.tensors[t]) for t in outputs if t >= 0})
             if not static:
                 unknown.update(t for t in outputs if t >= 0)

@@ -8,7 +8,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
-from ..abi import CData
+from ..abi import CData, ffi, libc
 from ..errors import ForkError
 
 if TYPE_CHECKING:
@@ -63,6 +63,10 @@ class _Process:
 
     def forked(self) -> None:
         self.inherited_gpu = self.used_gpu
+        if self.inherited_gpu:
+            # The drivers' exit handlers would tear down the parent's state, and Mesa's crash on
+            # it. This one runs before them, once Python has shut down, and ends the process.
+            libc.on_exit(libc._exit, ffi.NULL)
 
     def enter(self) -> None:
         """Call before touching a driver."""
@@ -80,21 +84,27 @@ os.register_at_fork(after_in_child=process.forked)
 _live: dict[object, str] = {}
 
 
-def owned_by(owner: object, kind: str, free: Callable[[], None]) -> Callable[[], None]:
+def counted(kind: str) -> Callable[[], object]:
+    """Count a native object as alive until the result is called."""
+    token = object()
+    _live[token] = kind
+    return lambda: _live.pop(token)
+
+
+def owned_by(owner: object, kind: str, free: Callable[[], object]) -> Callable[[], None]:
     """Run ``free`` once: when the result is called, ``owner`` is collected, or Python exits.
 
     A forked child frees nothing, as the objects are its parent's. At exit the newest goes
     first, so kernels go before their contexts, and both before the drivers unload.
     """
-    token = object()
-    _live[token] = kind
+    forget = counted(kind)
 
     def release() -> None:
         if not process.inherited_gpu:
             try:
                 free()
             finally:
-                del _live[token]
+                forget()
 
     return weakref.finalize(owner, release)
 

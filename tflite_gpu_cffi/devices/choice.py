@@ -87,7 +87,9 @@ def choose(backend: str | None, wanted: int | str | None, patched: bool = True) 
                     if device.hardware:
                         return device
                     software.append(device)
-                found.append(f"device {index} is {device}" + f", but {device.problem}" * bool(device.problem))
+                found.append(
+                    f"device {index} is {device}" + f", but {device.problem}" * bool(device.problem)
+                )
         except NoDeviceError as error:
             found.append(str(error))
         no_driver = f"no driver has a device (Mesa's: sudo apt-get install {_DRIVERS[name]})"

@@ -6,12 +6,12 @@ import os
 import queue
 import threading
 import weakref
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, ClassVar, TypeVar
 
 from ..abi import CData, address_of, ffi
 from ..errors import ClosedError, NoDeviceError, ThreadAffinityError
 from . import egl
-from .base import Context, Device, owned_by, process
+from .base import Context, Device, counted, owned_by, process
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class OwnContext(_Attached):
 class CallersContext(_Attached):
     """The application's. It is never made current behind its back while its thread lives."""
 
-    _waiting: list[tuple[CallersContext, Callable[[], None]]] = []  # noqa: RUF012
+    _waiting: ClassVar[list[tuple[CallersContext, Callable[[], None]]]] = []
 
     def __init__(self) -> None:
         super().__init__(egl.describe_current())
@@ -141,7 +141,13 @@ class CallersContext(_Attached):
             self._egl.eglBindAPI(api)
 
     def dispose(self, function: Callable[[], None]) -> None:
-        self._waiting.append((self, function))
+        forget = counted("delegate")
+
+        def clean_up() -> None:
+            function()
+            forget()
+
+        self._waiting.append((self, clean_up))
         self.retry_waiting()
 
     @classmethod
@@ -211,7 +217,9 @@ def _serve(jobs: queue.SimpleQueue[_Job | None], display: CData, handle: CData) 
 class ThreadContext(Context):
     """Ours, with a thread of its own to which every call is moved."""
 
-    _shared: weakref.WeakValueDictionary[int, ThreadContext] = weakref.WeakValueDictionary()
+    _shared: ClassVar[weakref.WeakValueDictionary[int, ThreadContext]] = (
+        weakref.WeakValueDictionary()
+    )
 
     def __init__(self, device: Device) -> None:
         process.enter()

@@ -57,7 +57,9 @@ def _move(step: Step, inputs: list[Any]) -> Step:
     x, (images, old_height, width, channels) = inputs[0], step.sources[0].shape
     height = step.shape[HEIGHT]
     if step.op == "CONCATENATION":
-        rows = [view(part, (1, images, part.shape[1] // images, width * channels)) for part in inputs]
+        rows = [
+            view(part, (1, images, part.shape[1] // images, width * channels)) for part in inputs
+        ]
         return view(joined(rows, WIDTH), _tall(step.shape))
     if step.op == "TILE":
         x = _by_image(x, images, lambda rows: tiled(rows, {WIDTH: height // old_height}))

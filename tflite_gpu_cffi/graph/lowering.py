@@ -81,9 +81,7 @@ def refusals(graph: Graph, target: Target) -> dict[int, str]:
     return reasons
 
 
-def lower(
-    graph: Graph, nodes: Iterable[int], target: Target, cuts: Collection[int] = ()
-) -> Plan:
+def lower(graph: Graph, nodes: Iterable[int], target: Target, cuts: Collection[int] = ()) -> Plan:
     """The plan for these nodes. A tensor in ``cuts`` is an output, and is fed in again."""
     chosen = set(nodes)
     lowerer, outputs = _Lowerer(graph, target), {}

@@ -27,7 +27,9 @@ class Quantization:
 
     def decode(self, stored: Array) -> Array:
         shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
-        scale, zero = (p.reshape(shape if p.size > 1 else ()) for p in (self.scale, self.zero_point))
+        scale, zero = (
+            p.reshape(shape if p.size > 1 else ()) for p in (self.scale, self.zero_point)
+        )
         return np.asarray((stored.astype(np.float32) - zero.astype(np.float32)) * scale)
 
     def encode(self, real: Array, dtype: np.dtype[Any]) -> Array:

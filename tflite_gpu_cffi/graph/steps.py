@@ -47,7 +47,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Plan:
-    """The steps that give ``outputs``, by tensor index. INPUT steps have a ``tensor`` or ``data``."""
+    """The step for each output tensor. An INPUT step has a ``tensor`` or ``data``."""
 
     outputs: dict[int, Step]
 

@@ -140,7 +140,9 @@ class ModelWriter:
 
         def names(letter: str, tensors: list[int]) -> list[dict[str, Any]]:
             pairs = enumerate(tensors)
-            return [{"table": "TensorMap", "name": f"{letter}{i}", "tensor_index": t} for i, t in pairs]
+            return [
+                {"table": "TensorMap", "name": f"{letter}{i}", "tensor_index": t} for i, t in pairs
+            ]
 
         if signature:
             self._signatures.append(

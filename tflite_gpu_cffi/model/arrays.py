@@ -78,7 +78,16 @@ def _named_outputs(names: tuple[tuple[str, int], ...], arrays: tuple[Array, ...]
     return outputs_type(names)(arrays)
 
 
-def in_order(infos: Sequence[TensorInfo], arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+def split_item(item: Any, inputs: int) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """An item of a stream as positional and named values."""
+    if isinstance(item, tuple) or (isinstance(item, list) and inputs > 1):
+        return item, {}
+    return ((), item) if isinstance(item, dict) else ((item,), {})
+
+
+def in_order(
+    infos: Sequence[TensorInfo], arrays: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
     """One value for each input, from positional and named ones."""
     given, places = dict(enumerate(arrays)), places_by_name(infos) if named else {}
     wanted = ", ".join(map(str, infos)) if named or len(arrays) != len(infos) else ""
@@ -140,10 +149,9 @@ def as_shape(info: TensorInfo, array: Array) -> Array | None:
     return array[None] if _allowed(info, (1, *array.shape)) else None
 
 
-def as_frames(info: TensorInfo, array: Array) -> Array | None:
-    """The array as a row of inputs, if it is several of them along a leading axis."""
-    fits = array.ndim > 0 and len(array) > 0 and as_shape(info, array[0, ...]) is not None
-    return array if fits else None
+def is_batch(info: TensorInfo, array: Array) -> bool:
+    """Whether the array is several inputs along a leading axis."""
+    return array.ndim > 0 and len(array) > 0 and as_shape(info, array[0, ...]) is not None
 
 
 def shape_error(info: TensorInfo, array: Array) -> InputError:

@@ -89,7 +89,10 @@ def _failing(
 
 def guilty_nodes(session: Session, sample: Sequence[Array]) -> set[int]:
     """The nodes that the GPU gets wrong. None, if rounding explains what the outputs show."""
-    random, precision = np.random.default_rng(1), session.attacher.report(session.subgraph).precision
+    random, precision = (
+        np.random.default_rng(1),
+        session.attacher.report(session.subgraph).precision,
+    )
     moved = [
         np.asarray(x * random.normal(1, _NUDGE, x.shape), x.dtype) if x.dtype.kind == "f" else x
         for x in sample

@@ -9,8 +9,8 @@ from ..abi.callbacks import call_native
 from ..delegate.gpu_delegate import GpuDelegate
 from ..delegate.options import Options
 from ..delegate.report import Report
-from ..errors import Error, ModelError
-from .files import read_model
+from ..errors import Error
+from .files import read_model, unreadable
 from .runtime import find_runtime
 from .session import explained
 
@@ -42,15 +42,16 @@ class Interpreter(_module.Interpreter):  # type: ignore[misc,name-defined]
         given = [delegate for delegate in delegates if isinstance(delegate, GpuDelegate)]
         self._gpu_delegate = given[0] if given else GpuDelegate(options)
         delegates += [] if given else [self._gpu_delegate]
-        path = model_path and os.fspath(model_path)
+        name = "The model"
+        if bool(model_path) != bool(model_content) or model_content == b"":
+            name, model_content = read_model(model_path or model_content or b"")
+            model_path = None
         try:
-            call_native(super().__init__, path, model_content, delegates, *args, **kwargs)
+            call_native(super().__init__, model_path, model_content, delegates, *args, **kwargs)
         except ValueError as error:
-            source = path or model_content
-            if isinstance(error, Error) or source is None or hasattr(self, "_delegates"):
+            if isinstance(error, Error) or not hasattr(self, "_model_content"):
                 raise
-            name, _ = read_model(source)  # raises if it can tell what the file is
-            raise ModelError(f"{name} cannot be read; it may be truncated. {error}") from None
+            raise unreadable(name, error) from None
 
     @property
     def report(self) -> Report:

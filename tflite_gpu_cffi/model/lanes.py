@@ -77,7 +77,9 @@ class Lanes:
         break_even = cache.get_json(key)
         try:
             while size > 1 and self.count < wanted and not self._closed:
-                if break_even == _NEVER or (not forced_size and (break_even or 0) * _MIN_GAIN > size):
+                if break_even == _NEVER or (
+                    not forced_size and (break_even or 0) * _MIN_GAIN > size
+                ):
                     break
                 lane = self._all[-1] if len(self._all) > self.count else self._new_lane(size)
                 if break_even is None:

@@ -7,7 +7,7 @@ import functools
 import logging
 import os
 import statistics
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Sequence
 
 from ..cache import Cache, digest
 from ..delegate.gpu_delegate import copied, resolve
@@ -16,7 +16,7 @@ from ..devices.choice import BACKENDS
 from ..errors import LibraryNotFoundError, NoDeviceError, NothingDelegatedError, OptionError
 from ..graph.source import Array, Shape
 from .accuracy import TOLERANCE, probe_inputs
-from .arrays import as_dtype, as_shape, in_order, shape_error
+from .arrays import as_dtype, as_shape, in_order, shape_error, split_item
 from .files import ModelSource, read_model
 from .model import Model
 from .session import Session, Setup
@@ -77,8 +77,7 @@ def _fastest(setup: Setup, shapes: Sequence[Shape] | None, tune: bool) -> Setup:
 def _fitted(session: Session, samples: list[Any]) -> list[list[Array]]:
     fitted = []
     for item in samples:
-        named = item if isinstance(item, Mapping) else {}
-        arrays = () if named else item if isinstance(item, tuple) else (item,)
+        arrays, named = split_item(item, len(session.inputs))
         frame = []
         for info, value in zip(session.inputs, in_order(session.inputs, arrays, named)):
             array = as_dtype(info, value)
@@ -151,7 +150,11 @@ def load(
     chosen.set_device(chosen.get_device() if device is None else device)
     chosen.set_library(library or chosen.get_library())
     chosen.set_cache(flag("cache", cache) and chosen.is_cache_enabled())
-    fallback, verify, shapes = flag("fallback", fallback), flag("verify", verify), _shapes(input_shapes)
+    fallback, verify, shapes = (
+        flag("fallback", fallback),
+        flag("verify", verify),
+        _shapes(input_shapes),
+    )
     if num_threads is not None and not (isinstance(num_threads, int) and num_threads > 0):
         raise OptionError(f"num_threads must be None or a positive integer, not {num_threads!r}.")
     threads = num_threads or min(len(os.sched_getaffinity(0)), _MAX_THREADS)

@@ -18,12 +18,13 @@ from .arrays import (
     Outputs,
     TensorInfo,
     as_dtype,
-    as_frames,
     as_shape,
     in_order,
+    is_batch,
     outputs_type,
     places_by_name,
     shape_error,
+    split_item,
 )
 from .lanes import Lanes
 from .session import Session
@@ -66,7 +67,7 @@ class Model:
     def __call__(self, /, *arrays: Any, **named: Any) -> Outputs:
         """Run the model. Arrays with a leading batch give outputs with a leading batch."""
         if named or not self._fit_exactly(arrays):
-            return self._run_converted(self._converted(arrays, named))
+            return self._run_converted(self._checked(arrays, named))
         return self._result(self._session.run(arrays))
 
     def _fit_exactly(self, arrays: Sequence[Any]) -> bool:
@@ -77,9 +78,13 @@ class Model:
                 return False
         return len(arrays) == len(self.inputs)
 
-    def _converted(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+    def _checked(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         self._check_open()
-        return list(map(as_dtype, self.inputs, in_order(self.inputs, arrays, named)))
+        frame = list(map(as_dtype, self.inputs, in_order(self.inputs, arrays, named)))
+        for info, x in zip(self.inputs, frame):
+            if as_shape(info, x) is None and not is_batch(info, x):
+                raise shape_error(info, x)
+        return frame
 
     def _shaped(self, arrays: list[Array]) -> list[Array] | None:
         shaped = [x for x in map(as_shape, self.inputs, arrays) if x is not None]
@@ -96,18 +101,14 @@ class Model:
         with self._lock:
             self._check_open()
             key = tuple(shapes)
-            session = self._others[key] = self._others.pop(key, None) or self._open_session(shapes)
+            session = self._others.pop(key) if key in self._others else self._open_session(shapes)
+            self._others[key] = session
             if len(self._others) > _OTHER_SHAPES:
                 self._others.pop(next(iter(self._others))).close()
             return self._result(session.run(shaped))
 
     def _run_leading_batch(self, arrays: list[Array]) -> Outputs:
-        for info, x in zip(self.inputs, arrays):
-            if as_frames(info, x) is None and as_shape(info, x) is None:
-                raise shape_error(info, x)
-        if len({x.shape[:1] for x in arrays}) > 1 or any(
-            as_frames(info, x) is None for info, x in zip(self.inputs, arrays)
-        ):
+        if len({x.shape[:1] for x in arrays}) > 1 or not all(map(is_batch, self.inputs, arrays)):
             shapes = [list(x.shape) for x in arrays]
             raise InputError(f"The inputs' shapes, {shapes}, have different leading batches.")
         batch: list[Array] = []
@@ -120,12 +121,11 @@ class Model:
                 rows[place] = y
         return self._result(batch)
 
-    def _frame(self, item: Any) -> list[Array]:
-        if isinstance(item, Mapping):
-            return self._converted((), item)
-        several = isinstance(item, tuple) or (isinstance(item, list) and len(self.inputs) > 1)
-        arrays = item if several else (item,)
-        return list(arrays) if self._fit_exactly(arrays) else self._converted(arrays, {})
+    def fit(self, item: Any) -> list[Array]:
+        """The input arrays that an item of ``map`` stands for. Raises if it does not fit."""
+        arrays, named = split_item(item, len(self.inputs))
+        exact = not named and self._fit_exactly(arrays)
+        return list(arrays) if exact else self._checked(arrays, named)
 
     def _run_frames(self, frames: Sequence[list[Array]]) -> list[Outputs]:
         shaped = [f if self._fit_exactly(f) else self._shaped(f) or [] for f in frames]
@@ -156,7 +156,7 @@ class Model:
             except StopIteration:
                 return
             started = clock()
-            result = self(*self._frame(item))
+            result = self(*self.fit(item))
             took = clock() - started
             # A camera is slower than the model. It gains nothing from batches, and gets no thread.
             keeps_up = keeps_up + 1 if started - asked < took else 0
@@ -170,26 +170,18 @@ class Model:
 
         from .stream import ReadAhead, Ready, pipelined  # its imports would slow the first result
 
-        frames = map(self._checked_frame, items)
+        frames = map(self.fit, items)
         if in_memory:
             yield from pipelined(Ready(frames), lanes, self._run_frames)
         else:  # the source may write its next frame into the same array
             copies = ([x.copy() for x in frame] for frame in frames)
             yield from pipelined(ReadAhead(copies, lanes.size), lanes, self._run_frames)
 
-    def _checked_frame(self, item: Any) -> list[Array]:
-        """Raises here, in the order of the stream, what would otherwise fail a whole batch."""
-        frame = self._frame(item)
-        for info, x in zip(self.inputs, frame):
-            if x.shape != info.shape and as_shape(info, x) is None and as_frames(info, x) is None:
-                raise shape_error(info, x)
-        return frame
-
     def submit(self, /, *arrays: Any, **named: Any) -> Future[Outputs]:
         """Start a run. The inputs are copied, so the caller may reuse them at once."""
         from concurrent.futures import ThreadPoolExecutor
 
-        copies = [x.copy() for x in self._converted(arrays, named)]
+        copies = [x.copy() for x in self._checked(arrays, named)]
         with self._lock:
             self._check_open()
             self._executor = self._executor or ThreadPoolExecutor(1, "tflite-gpu-submit")

@@ -27,6 +27,11 @@ class Runtime:
     version: str
     module: Any
 
+    @property
+    def verifies(self) -> bool:
+        """Whether it checks a flatbuffer before it reads it."""
+        return self.name == "ai-edge-litert" and _number(self.version) >= (2, 5)
+
 
 def _number(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", version)[:2])
@@ -37,7 +42,11 @@ def _open(package: str) -> Runtime:
     version = str(getattr(importlib.import_module(package), "__version__", "unknown"))
     if () < _number(version) < oldest:
         raise ImportError(f"version {version} is too old: pip install --upgrade {name}")
-    if package == "tflite_runtime" and _number(version) == (2, 14) and _number(np.__version__) > (2,):
+    if (
+        package == "tflite_runtime"
+        and _number(version) == (2, 14)
+        and _number(np.__version__) > (2,)
+    ):
         raise ImportError(
             f"it was built for numpy 1, and numpy {np.__version__} is installed: run "
             "`pip install 'numpy<2'`, or `pip install ai-edge-litert`, which works with numpy 2"

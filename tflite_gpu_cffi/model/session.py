@@ -20,6 +20,7 @@ from ..devices.base import Device, process
 from ..errors import ClosedError, Error, InputError, ModelError, OptionError
 from ..graph.source import Array, Shape
 from .arrays import TensorInfo
+from .files import unreadable
 from .runtime import find_runtime
 
 
@@ -69,12 +70,7 @@ def _interpreter(setup: Setup, reference: bool, keep_all: bool) -> Any:
             ),
         )
     except (ValueError, RuntimeError, SystemError) as error:
-        said = " ".join(str(error).split())
-        if "Didn't find op" in said or "out of range" in said:
-            advice = f"It needs a newer runtime than {runtime.name} {runtime.version}"
-        else:
-            advice = "It is truncated or corrupt: download or export it again"
-        raise ModelError(f"{setup.name} cannot be read. {advice}. ({said})") from None
+        raise unreadable(setup.name, error) from None
 
 
 class Session:
@@ -99,6 +95,8 @@ class Session:
 
     def _attach(self, shapes: Sequence[Shape] | None, reference: bool) -> None:
         setup, inputs, outputs, names = self.setup, *self._select_signature()
+        if shapes is not None and len(shapes) != len(inputs):
+            raise OptionError(f"input_shapes has {len(shapes)} shapes for {len(inputs)} inputs.")
         for index, shape in zip(inputs, shapes or ()):
             size = np.array(shape, np.int32)
             self._native.ResizeInputTensor(index, size, False, self.subgraph)
@@ -216,6 +214,8 @@ class Whole:
 
     def run_batch(self, frames: Sequence[Sequence[Array]]) -> list[list[Array]]:
         program = self.program
-        pairs = [([a[place] for place in self._input_places], program.new_outputs()) for a in frames]
+        pairs = [
+            ([a[place] for place in self._input_places], program.new_outputs()) for a in frames
+        ]
         program.run(*pairs)
         return [[results[place] for place in self._output_places] for _, results in pairs]

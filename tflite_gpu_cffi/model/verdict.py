@@ -54,7 +54,9 @@ def _judge(session: Session, samples: Samples, verdict: Verdict) -> tuple[Verdic
     comparison = compare(session, [session.run(sample) for sample in inputs], expected)
     worst = f"{max(comparison.errors, default=0):.1e} of an output's range"
     if all(comparison.within):
-        return dataclasses.replace(verdict, verified=True, text=f"matches the CPU to {worst}"), False
+        return dataclasses.replace(
+            verdict, verified=True, text=f"matches the CPU to {worst}"
+        ), False
     if session.attacher.report(session.subgraph).precision == "fp16":
         return dataclasses.replace(verdict, needs_fp32=True), True
     guilty = next(filter(None, (guilty_nodes(session, sample) for sample in inputs)), None)

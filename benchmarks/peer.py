@@ -1,0 +1,50 @@
+"""LiteRT's own GPU path. It imports nothing of ours, so that its start-up can be timed."""
+
+import numpy as np
+
+
+def peer(content):
+    """ai-edge-litert's CompiledModel on its GPU accelerator, in fp32, with buffers reused."""
+    from ai_edge_litert import compiled_model as litert
+
+    gpu = litert.GpuOptions(enforce_f32=True)
+    options = litert.Options(hardware_accelerators=litert.HardwareAccelerator.GPU, gpu_options=gpu)
+    model = litert.CompiledModel.from_buffer(content, options=options)
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+    shapes = [buffer.get_tensor_details()["shape"] for buffer in outputs]
+    sizes = [int(np.prod(shape)) for shape in shapes]
+
+    def run(x):
+        inputs[0].write(x)
+        model.run_by_index(0, inputs, outputs)
+        return [y.read(n, np.float32).reshape(shape) for y, n, shape in zip(outputs, sizes, shapes)]
+
+    return run
+
+
+def batched_model(content, frames):
+    """The model with a batch of ``frames``, for the peer: each activation's first size grows."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    data = bytearray(content)
+    model = schema.Model.GetRootAs(data)
+    graph = model.Subgraphs(0)
+    live, done = set(graph.InputsAsNumpy()), set()
+    for op in map(graph.Operators, range(graph.OperatorsLength())):
+        if not live.isdisjoint(op.InputsAsNumpy()):
+            live.update(op.OutputsAsNumpy())
+            code = model.OperatorCodes(op.OpcodeIndex())
+            if code.DeprecatedBuiltinCode() == schema.BuiltinOperator.RESHAPE:
+                if op.InputsLength() > 1:
+                    buffer = graph.Tensors(op.Inputs(1)).Buffer()
+                    target = model.Buffers(buffer).DataAsNumpy().view(np.int32)
+                else:
+                    options, buffer = schema.ReshapeOptions(), None
+                    options.Init(op.BuiltinOptions().Bytes, op.BuiltinOptions().Pos)
+                    target = options.NewShapeAsNumpy()
+                if buffer not in done and target[0] != -1:
+                    target[0] *= frames
+                done.update({buffer} - {None})
+    for index in live:
+        graph.Tensors(index).ShapeAsNumpy()[0] *= frames
+    return bytes(data)
