@@ -14,7 +14,8 @@ from .graphs import assert_close, on_cpu, small_net
 
 CASE = small_net((1, 32, 32, 3))
 LEAVE_LIVE_MODELS = """
-import sys, tflite_gpu_cffi as tg
+import logging, sys, tflite_gpu_cffi as tg
+logging.disable(logging.WARNING)
 from tests.soak import CASE, run
 model = tg.load(CASE.content, backend=sys.argv[1])
 interpreter = tg.Interpreter(None, CASE.content, options=tg.Options(force_backend=sys.argv[1]))
@@ -69,7 +70,7 @@ def stream(backend, count):
 def exits(backend, count):
     def leave(_):
         command = [sys.executable, "-c", LEAVE_LIVE_MODELS, backend]
-        return subprocess.run(command, capture_output=True, check=False).returncode
+        return subprocess.run(command, check=False).returncode
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         statuses = list(pool.map(leave, range(count)))

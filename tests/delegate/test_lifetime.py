@@ -131,6 +131,17 @@ ENDINGS = {
         [next(stream) for _ in range(30)]
         model.submit(*case.inputs)
     """,
+    "a stream that outlives the main thread": """
+        model, started = tg.load(case.content, backend=backend), threading.Event()
+        def work():
+            for number, result in enumerate(model.map(case.inputs * 200, batch=4)):
+                assert_close(result, case.expected)
+                if number == 20:
+                    started.set()
+                    threading.main_thread().join()
+        threading.Thread(target=work).start()
+        started.wait()
+    """,
     "a busy daemon thread": """
         model, started = tg.load(case.content, backend=backend), threading.Event()
         def work():
@@ -173,8 +184,21 @@ def test_a_forked_child_is_refused_at_once_and_frees_nothing(backend):
     script(code, backend)
 
 
+def test_threads_can_load_at_once(backend):
+    cases = [small_net((1, 4 + seed, 8, 3), seed) for seed in range(8)]
+
+    def work(case):
+        with tg.load(case.content, backend=backend) as model:
+            assert_close(model(*case.inputs), case.expected)
+        interpreter = tg.Interpreter(None, case.content, options=tg.Options(force_backend=backend))
+        assert_close(run(interpreter, case.inputs), case.expected)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(list(pool.map(work, 3 * cases))) == 24
+
+
 def test_many_cycles_and_threads_leave_nothing(backend):
-    assert "passed" in python("-m", "tests.soak", backend, "--cycles", 40, "--exits", 0).stdout
+    assert "passed" in python("-m", "tests.soak", backend, "--cycles", 40, "--exits", 2).stdout
 
 
 class Juggler(RuleBasedStateMachine):

@@ -1,6 +1,9 @@
+import dataclasses
+
 import pytest
 
 import tflite_gpu_cffi as tg
+from tflite_gpu_cffi.delegate.stand_in import BuildError, StandIn
 from tflite_gpu_cffi.devices import choice
 
 from ..conftest import script
@@ -56,6 +59,23 @@ def test_a_software_driver_is_called_one():
 def test_an_unknown_device_lists_those_there_are():
     with pytest.raises(tg.NoDeviceError, match=r"device='Voodoo'.*device \d is llvmpipe"):
         tg.load(small_net().content, device="Voodoo")
+
+
+def test_auto_goes_on_to_opengl_when_opencl_builds_nothing(monkeypatch):
+    real, build = choice.devices_of, StandIn.build
+
+    def as_hardware(*arguments):
+        return [dataclasses.replace(found, hardware=True) for found in real(*arguments)]
+
+    def without_opencl(self, steps, outputs, options):
+        if options.experimental_flags & 2:
+            raise BuildError("no compiler")
+        build(self, steps, outputs, options)
+
+    monkeypatch.setattr(choice, "devices_of", as_hardware)
+    monkeypatch.setattr(StandIn, "build", without_opencl)
+    report = tg.load(small_net().content).report
+    assert (report.backend, report.gpu_nodes) == ("opengl", 3)
 
 
 def test_with_no_driver_the_cpu_is_used_only_on_request():

@@ -54,6 +54,11 @@ def test_results_come_in_order_from_batches(model, batches, source):
     assert 1 < max(batches) <= 8
 
 
+def test_a_sources_reused_array_is_safe_while_copies_are_recycled(model):
+    stream = model.map(in_one_buffer(FRAMES * 8), batch=3)
+    assert_close([y for (y,) in stream], ANSWERS * 8)
+
+
 def test_a_short_stream_is_a_plain_loop(model, batches, monkeypatch):
     monkeypatch.setattr(model_module, "_WORTH_BATCHING", 1e9)
     assert_close([y for (y,) in model.map(FRAMES[:5])], ANSWERS[:5])

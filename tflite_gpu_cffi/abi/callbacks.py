@@ -64,7 +64,7 @@ def call_native(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         _thread.failures = failures
         try:
             result = function(*args, **kwargs)
-        except (RuntimeError, ValueError):
+        except (RuntimeError, ValueError, MemoryError):
             if not failures:
                 raise
         if failures:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from typing import Any, Callable, ClassVar
 
 from ..errors import ClosedError
@@ -33,7 +32,7 @@ class Scope:
 class Allocation:
     """Native bytes. Owned ones are freed when the last reference to this object goes."""
 
-    live: ClassVar[weakref.WeakSet[Allocation]] = weakref.WeakSet()
+    live: ClassVar[dict[int, int]] = {}  # the size of each owned one
 
     def __init__(self, start: CData, size: int | None, scope: Scope | None = None) -> None:
         self.start = start
@@ -53,9 +52,11 @@ class Allocation:
 
     def own(self, deallocator: Callable[[], object]) -> None:
         self.deallocator = deallocator
-        Allocation.live.add(self)
-        if deallocator is not _leave_to_cffi:
-            weakref.finalize(self, deallocator).atexit = False
+        self.live[id(self)] = self.size or 0
+
+    def __del__(self) -> None:
+        if self.live.pop(id(self), None) is not None and self.deallocator:
+            self.deallocator()
 
     def view(self, address: int, size: int) -> memoryview:
         """The bytes at ``address``. The view keeps them alive; a callback's bytes are copied."""

@@ -252,7 +252,7 @@ class Pointer:
     @staticmethod
     def total_bytes() -> int:
         """The size of all live owned memory, as far as it is known."""
-        return sum(allocation.size or 0 for allocation in list(Allocation.live))
+        return sum(Allocation.live.copy().values())
 
     @staticmethod
     def total_count() -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Generic, Iterable, Iterator, TypeVar
 
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound=Pointer)
 S = TypeVar("S", bound="Struct")
+
+# By address, the delegates that have a Python prepare.
+_owners: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
 
 
 def _fitting(value: int, bits: int) -> int:
@@ -217,6 +221,7 @@ class TfLiteDelegate(Struct):
         if not self.owned:
             raise PointerError("Only a delegate that Python owns can get a Python prepare.")
         allocation.targets[address_of(slot)] = function
+        _owners[self._span()[1]] = allocation
         slot[0] = ffi.cast("void*", _prepare)  # for None too: a runtime would call a null
 
     def _get_native_delegate_pointer(self) -> int:
@@ -224,6 +229,7 @@ class TfLiteDelegate(Struct):
         if self.prepare is None:
             raise PointerError("Set the delegate's prepare before giving it to an interpreter.")
         self._lent = allocation  # the interpreter holds this object, and so the memory
+        _owners[address_of(struct)] = allocation
         return address_of(struct)
 
 
@@ -232,12 +238,12 @@ def _prepare(context: CData, delegate: CData) -> int:
     from .context import TfLiteContext  # it is built on this module
 
     slot = address_of(delegate) + TfLiteDelegate.offsetof("prepare")
-    owners = [it for it in list(Allocation.live) if it.targets.get(slot)]
-    if not owners:
+    owner = _owners.get(address_of(delegate))
+    if owner is None or not owner.targets.get(slot):
         raise ClosedError("The interpreter's delegate is gone, or has no prepare.")
     with Scope() as scope:
         borrowed = TfLiteDelegate._borrow(delegate, scope)
-        owners[0].targets[slot](TfLiteContext(context, scope, delegate, owners[0]), borrowed)
+        owner.targets[slot](TfLiteContext(context, scope, delegate, owner), borrowed)
     return OK
 
 

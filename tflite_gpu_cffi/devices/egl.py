@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import re
 from typing import Any, Callable, Iterator, TypeVar
@@ -120,7 +119,12 @@ def _probe(display: CData) -> Device | None:
     except NoDeviceError as error:
         return Device("opengl", "an EGL device", "", False, False, str(error))
     try:
-        return dataclasses.replace(under(display, context, describe_current), handle=display)
+        return under(display, context, describe_current)
+    except BindError:  # a GLX context is in the way on this thread
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as other_thread:
+            return other_thread.submit(under, display, context, describe_current).result()
     finally:
         egl.eglDestroyContext(display, context)
 

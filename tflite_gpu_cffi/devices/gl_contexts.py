@@ -22,24 +22,27 @@ _TEXTURE, _STORAGE_BUFFER = (0x0DE1, 0x8069), (0x90D2, 0x90D3)
 _thread = threading.local()
 
 
+class _ThreadToken:
+    """Lives as long as its thread. Ids are reused, and Ctrl-C can make ``is_alive`` lie."""
+
+
 class _Attached(Context):
     """A context that may be used only by the thread that attached the delegate."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._owner = threading.current_thread()
-        # Thread ids are reused, so the thread is known by an object in its own storage.
-        self._owner_token = vars(_thread).setdefault("token", object())
+        self._owner_name = threading.current_thread().name
+        self._owner = weakref.ref(vars(_thread).setdefault("token", _ThreadToken()))
 
     def _on_owner(self) -> bool:
-        return getattr(_thread, "token", None) is self._owner_token
+        return getattr(_thread, "token", False) is self._owner()
 
     def _check_thread(self) -> None:
         if not self._on_owner():
-            ended = "" if self._owner.is_alive() else ", which has ended"
+            ended = "" if self._owner() else ", which has ended"
             raise ThreadAffinityError(
                 f"This OpenGL delegate must run on the thread that attached it, "
-                f"{self._owner.name!r}{ended}, not on {threading.current_thread().name!r}. "
+                f"{self._owner_name!r}{ended}, not on {threading.current_thread().name!r}. "
                 "A model from load() runs on any thread."
             )
 
@@ -155,7 +158,7 @@ class CallersContext(_Attached):
         """Run the clean-ups that this thread may run."""
         for entry in list(cls._waiting):
             context, function = entry
-            if context._on_owner() or not context._owner.is_alive():
+            if context._on_owner() or not context._owner():
                 try:
                     cls._waiting.remove(entry)
                 except ValueError:
@@ -229,9 +232,12 @@ class ThreadContext(Context):
         # A daemon, so that it still serves the clean-ups that run at exit.
         thread = threading.Thread(target=_serve, args=arguments, name="tflite-gpu", daemon=True)
 
+        stopped = self._stopped = threading.Event()
+
         def stop() -> None:
+            stopped.set()
             jobs.put(None)
-            if thread.is_alive() and thread is not threading.current_thread():
+            if thread.ident and thread is not threading.current_thread():
                 thread.join()
 
         owned_by(self, "EGL context", stop)
@@ -247,7 +253,7 @@ class ThreadContext(Context):
     def call(self, function: Callable[..., T], *args: Any) -> T:
         if threading.get_ident() == self._thread.ident:
             return function(*args)
-        if not self._thread.is_alive():
+        if self._stopped.is_set():
             raise ClosedError("The GPU was released, as Python is exiting.")
         job = _Job(function, args)
         try:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass, field
 from typing import Any, Sequence
 
 import flatbuffers
 import numpy as np
-import tflite
 
 from .source import Array
 
@@ -18,6 +18,15 @@ class _Subgraph:
     operators: list[dict[str, Any]] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
+
+
+def _schema(name: str, member: str) -> Any:
+    # By submodule, as some releases of ai-edge-litert overwrite the package's __init__.
+    return getattr(importlib.import_module(f"tflite.{name}"), member)
+
+
+def _enum(name: str) -> dict[str, int]:
+    return dict(vars(_schema(name, name)))
 
 
 def _camel(name: str) -> str:
@@ -41,10 +50,10 @@ def _encode(builder: Any, value: Any) -> Any:
         return value
     table = value["table"]
     fields = {k: _encode(builder, v) for k, v in value.items() if k != "table" and v is not None}
-    getattr(tflite, f"{table}Start")(builder)
+    _schema(table, f"{table}Start")(builder)
     for name, encoded in fields.items():
-        getattr(tflite, f"{table}Add{_camel(name)}")(builder, encoded)
-    return getattr(tflite, f"{table}End")(builder)
+        _schema(table, f"{table}Add{_camel(name)}")(builder, encoded)
+    return _schema(table, f"{table}End")(builder)
 
 
 def _ints(values: Sequence[int]) -> Array:
@@ -80,7 +89,7 @@ class ModelWriter:
                 "name": name or f"t{len(tensors)}",
                 "shape": np.abs(_ints(shape)),
                 "shape_signature": _ints(shape) if -1 in shape else None,
-                "type": getattr(tflite.TensorType, np.dtype(dtype).name.upper()),
+                "type": _enum("TensorType")[np.dtype(dtype).name.upper()],
                 "buffer": 0 if data is None else len(self._buffers) - 1,
                 "quantization": quantization
                 and {
@@ -112,12 +121,13 @@ class ModelWriter:
         **options: Any,
     ) -> None:
         """``table`` names the schema's options, such as ``"Conv2D"``. An unknown op is custom."""
-        number = getattr(tflite.BuiltinOperator, name, tflite.BuiltinOperator.CUSTOM)
+        builtins = _enum("BuiltinOperator")
+        number = builtins.get(name, builtins["CUSTOM"])
         code = {
             "table": "OperatorCode",
             "builtin_code": number,
             "deprecated_builtin_code": min(number, 127),
-            "custom_code": None if hasattr(tflite.BuiltinOperator, name) else name,
+            "custom_code": None if name in builtins else name,
         }
         if code not in self._codes:
             self._codes.append(code)
@@ -127,7 +137,7 @@ class ModelWriter:
                 "opcode_index": self._codes.index(code),
                 "inputs": _ints(inputs),
                 "outputs": _ints(outputs),
-                "builtin_options_type": table and getattr(tflite.BuiltinOptions, f"{table}Options"),
+                "builtin_options_type": table and _enum("BuiltinOptions")[f"{table}Options"],
                 "builtin_options": table and {"table": f"{table}Options", **options},
                 "custom_options": np.frombuffer(custom, "u1") if custom else None,
             }

@@ -11,13 +11,14 @@ import numpy as np
 from ..delegate.kernel import Kernel
 from ..delegate.program import Program
 from ..graph.source import Array, Graph, Node
-from .accuracy import allowance, deviation, relative_error
+from .accuracy import TOLERANCE, allowance, deviation, relative_error
 from .session import Session
 
 _JUMPS = ("FLOOR", "CEIL", "SIGN", "FLOOR_DIV", "FLOOR_MOD")  # rounding can flip these
 _CHAIN = 4
 _NUDGE = 1e-6  # about what fp32 rounding does to a value
 _NUDGE_FACTOR = 30
+_QUANTIZED_NOISE = 0.25  # one flipped step spreads through all the layers after it
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,29 @@ def compare(
         errors.append(max(relative_error(*pair) for pair in pairs))
         within.append(all(deviation(a, b) <= allowance(b, precision, quantized) for a, b in pairs))
     return Comparison(errors, within)
+
+
+def agree(
+    session: Session, results: Sequence[Sequence[Array]], expected: Sequence[Sequence[Array]]
+) -> bool:
+    """Whether two GPU runs over many frames agree.
+
+    Some outputs magnify rounding on some frame. Those must be off by far less, on average, than
+    the frames differ from each other.
+    """
+    precision = session.attacher.report(session.subgraph).precision
+    quantized = any(
+        t.quantization and t.data is None for t in session.kernels[0].graph.tensors.values()
+    )
+    share = _QUANTIZED_NOISE if quantized else TOLERANCE[precision]
+    for place, within in enumerate(compare(session, results, expected).within):
+        if not within:
+            got, wanted = (
+                np.array([run[place] for run in runs], "f4") for runs in (results, expected)
+            )
+            if not np.abs(got - wanted).mean() <= share * np.abs(wanted - wanted[::-1]).mean():
+                return False
+    return True
 
 
 def _chains(graph: Graph, nodes: list[Node]) -> Iterator[list[list[Node]]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import queue
@@ -14,7 +15,7 @@ from ..devices.gl_contexts import ThreadContext
 from ..errors import Error
 from ..graph.source import Array, Graph
 from .accuracy import probe_inputs
-from .check import compare
+from .check import agree
 from .session import Session, Whole
 from .timing import sample_times
 from .verdict import memo_key
@@ -56,8 +57,10 @@ class Lanes:
         """Start building, once. With a ``size``, wait, and use it even if it is not faster."""
         with self._lock:
             if self._builder is None and not self._closed and self._session.whole:
-                self._builder = threading.Thread(target=self._build, args=[size], name="tflite-gpu")
-                self._builder.start()
+                builder = threading.Thread(target=self._build, args=[size], name="tflite-gpu")
+                with contextlib.suppress(RuntimeError):  # Python is exiting
+                    builder.start()
+                    self._builder = builder
         if size:
             self.wait()
 
@@ -77,6 +80,8 @@ class Lanes:
         break_even = cache.get_json(key)
         try:
             while size > 1 and self.count < wanted and not self._closed:
+                if not threading.main_thread().is_alive():  # it would only delay the exit
+                    break
                 if break_even == _NEVER or (
                     not forced_size and (break_even or 0) * _MIN_GAIN > size
                 ):
@@ -89,7 +94,7 @@ class Lanes:
                 self._free.put(lane)
                 self.break_even = 1.0 if forced_size else break_even
                 self.count, self.size = self.count + 1, size
-        except (Error, MemoryError) as error:
+        except (Error, MemoryError, RuntimeError) as error:
             log.info("%s runs frame by frame: %s", session.setup.name, error)
         for unused in self._all[self.count :]:
             unused.program.close()
@@ -109,7 +114,7 @@ class Lanes:
         session = self._session
         frames = probe_inputs(session.inputs, lane.program.frames)
         singly = [session.run(frame) for frame in frames]
-        if not all(compare(session, lane.run_batch(frames), singly).within):
+        if not agree(session, lane.run_batch(frames), singly):
             log.info("%s gives other answers in a batch, so it gets none.", session.setup.name)
             return _NEVER
         batch = min(sample_times(lambda: lane.run_batch(frames), 0.02, 2))

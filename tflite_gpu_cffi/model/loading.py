@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -14,6 +15,7 @@ from ..delegate.gpu_delegate import copied, resolve
 from ..delegate.options import InferencePreference, Options, PathLike, flag
 from ..devices.choice import BACKENDS
 from ..errors import LibraryNotFoundError, NoDeviceError, NothingDelegatedError, OptionError
+from ..graph.rules import Rule
 from ..graph.source import Array, Shape
 from .accuracy import TOLERANCE, probe_inputs
 from .arrays import as_dtype, as_shape, in_order, shape_error, split_item
@@ -102,6 +104,13 @@ def _open(
     return verified_session(setup, shapes, lambda session: _fitted(session, samples), key)
 
 
+def _opencl_is_broken(session: Session) -> bool:
+    report = session.attacher.report(session.subgraph)
+    failures = (Rule.BUILD.value.format(""), Rule.MISMATCH.value)
+    failed = any(node.reason.startswith(failures) for node in report.reasons)
+    return report.backend == "opencl" and failed and not report.gpu_nodes
+
+
 def _shapes(input_shapes: Any) -> list[Shape] | None:
     try:
         shapes = None if input_shapes is None else [tuple(map(int, s)) for s in input_shapes]
@@ -168,6 +177,13 @@ def load(
 
     own_samples = [] if samples is None else list(samples)
     session, verdict = _open(setup, shapes, verify, own_samples)
+    if backend == "auto" and not chosen.get_force_backend() and _opencl_is_broken(session):
+        with contextlib.suppress(NoDeviceError):
+            other = _on(setup, "opengl", tune)
+            if other.device and other.device.hardware:
+                log.warning("OpenCL fails on %s, so OpenGL is used.", setup.device)
+                session.close()
+                setup, (session, verdict) = other, _open(other, shapes, verify, own_samples)
     if setup.device and not session.kernels:
         reasons = "; ".join(session.attacher.report(session.subgraph).explanation())
         message = f"{setup.name} has no node that can run on the GPU. {reasons}."

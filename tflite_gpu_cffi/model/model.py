@@ -168,14 +168,15 @@ class Model:
             yield result
             asked = clock()
 
-        from .stream import ReadAhead, Ready, pipelined  # its imports would slow the first result
+        # Imported here, as its thread pools would slow down every first result.
+        from .stream import ReadAhead, Ready, copied, pipelined
 
         frames = map(self.fit, items)
         if in_memory:
             yield from pipelined(Ready(frames), lanes, self._run_frames)
-        else:  # the source may write its next frame into the same array
-            copies = ([x.copy() for x in frame] for frame in frames)
-            yield from pipelined(ReadAhead(copies, lanes.size), lanes, self._run_frames)
+        else:
+            source = ReadAhead(copied(frames, lanes), lanes.size)
+            yield from pipelined(source, lanes, self._run_frames)
 
     def submit(self, /, *arrays: Any, **named: Any) -> Future[Outputs]:
         """Start a run. The inputs are copied, so the caller may reuse them at once."""

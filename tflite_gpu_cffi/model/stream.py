@@ -8,6 +8,9 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Callable, Generic, Iterator, Sequence, TypeVar
 
+import numpy as np
+
+from ..graph.source import Array
 from .lanes import Lanes
 
 F = TypeVar("F")
@@ -80,6 +83,22 @@ class ReadAhead(Generic[F]):
         self._thread.join(0.5)
 
 
+def copied(frames: Iterator[list[Array]], lanes: Lanes) -> Iterator[list[Array]]:
+    """A source may write its next frame into the same array, so each is copied as it is read.
+
+    A copy's memory is used again once its batch has surely run: fresh pages cost more than the copy.
+    """
+    ring: collections.deque[list[Array]] = collections.deque()
+    for frame in frames:
+        spare = ring.popleft() if len(ring) > (lanes.count + 2) * lanes.size else []
+        if [x.shape for x in spare] != [x.shape for x in frame]:
+            spare = [np.empty_like(x) for x in frame]
+        for copy, x in zip(spare, frame):
+            copy[...] = x
+        ring.append(spare)
+        yield spare
+
+
 def pipelined(
     source: Ready[F] | ReadAhead[F], lanes: Lanes, run: Callable[[Sequence[F]], list[R]]
 ) -> Iterator[R]:
@@ -90,7 +109,11 @@ def pipelined(
         while True:
             # One batch more than there are lanes, so that none idles while results are used.
             while len(running) <= lanes.count and (frames := source.take(lanes.size, not running)):
-                running.append(pool.submit(run, frames))
+                try:
+                    running.append(pool.submit(run, frames))
+                except RuntimeError:  # the main thread has ended, and pools with it
+                    running.append(Future())
+                    running[-1].set_result(run(frames))
             if not running:
                 break
             yield from running.popleft().result()
