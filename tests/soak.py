@@ -16,7 +16,8 @@ CASE = small_net((1, 32, 32, 3))
 LEAVE_LIVE_MODELS = """
 import logging, sys, tflite_gpu_cffi as tg
 logging.disable(logging.WARNING)
-from tests.soak import CASE, run
+from tests.graphs import run
+from tests.soak import CASE
 model = tg.load(CASE.content, backend=sys.argv[1])
 interpreter = tg.Interpreter(None, CASE.content, options=tg.Options(force_backend=sys.argv[1]))
 model(*CASE.inputs), run(interpreter, CASE.inputs)

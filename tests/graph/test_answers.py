@@ -97,13 +97,14 @@ KINDS = {
     "class token": lambda g: g.op(
         "CONCATENATION", [g.weights(1, 1, 6), g.input([1, 5, 6])], "Concatenation", axis=1
     ),
-}
-OPENCL_ONLY = {
     "adjoint": lambda g: matmul(g, [1, 6, 6], [1, 6, 6], adj_x=True),
     "product of matrices": lambda g: matmul(g, [4, 6], [5, 6], adj_y=True),
     "transpose of rank 5": lambda g: g.op(
         "TRANSPOSE", [g.input([2, 3, 4, 5, 2]), ints([4, 2, 0, 3, 1])]
     ),
+}
+OPENCL_ONLY = {
+    "cumulative sum": lambda g: g.op("CUMSUM", [g.input([3, 5, 6]), ints(0)], "Cumsum"),
 }
 CPU_ONLY = {
     "select": lambda g: g.op("SELECT_V2", [g.given(g.noise(IMAGE) > 0), g.input(IMAGE), 0.5]),

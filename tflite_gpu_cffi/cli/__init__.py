@@ -7,6 +7,7 @@ import importlib
 import logging
 import os
 import sys
+from logging.handlers import BufferingHandler
 from typing import NoReturn, Sequence
 
 from .. import __version__
@@ -85,10 +86,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    logging.basicConfig(format="tflite-gpu: %(message)s")
+    # Notices wait until the command has worked, so that a failure is one line.
+    notices, log = BufferingHandler(1 << 20), logging.getLogger("tflite_gpu_cffi")
+    log.addHandler(notices)
     try:
         status: int = importlib.import_module(f"{__name__}.{arguments.command}").main(arguments)
         sys.stdout.flush()
+        for notice in dict.fromkeys(record.getMessage() for record in notices.buffer):
+            print("tflite-gpu:", notice, file=sys.stderr)
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return OK
@@ -97,4 +102,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        log.removeHandler(notices)
     return status

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from argparse import Namespace
 
 from . import NO_GPU, OK
@@ -10,9 +9,6 @@ from .common import open_model, print_json, print_table, printable
 
 
 def main(arguments: Namespace) -> int:
-    logging.getLogger("tflite_gpu_cffi").addFilter(
-        lambda said: "has no node" not in said.getMessage()
-    )
     with open_model(arguments, fallback=True) as model:
         report = model.report
     sides = {"inputs": model.inputs, "outputs": model.outputs}

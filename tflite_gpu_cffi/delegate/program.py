@@ -58,8 +58,10 @@ class _Port:
     def put(self, frame: int, array: Array) -> None:
         if self.direct:
             self.aim(array)
+        elif self.quantization:
+            self.quantization.decode(array, self.slots[frame])
         else:
-            self.slots[frame][...] = self.quantization.decode(array) if self.quantization else array
+            self.slots[frame][...] = array
 
     def take(self, frame: int, array: Array) -> None:
         if self.quantization:

@@ -13,7 +13,7 @@ from .call import Call, along, around, int_array, lowers
 from .elementwise import combine
 from .rules import Refused, Rule
 from .source import Shape
-from .steps import Step, changed, joined, padded, rank4, sliced, tiled, view
+from .steps import CHANNELS, WIDTH, Step, changed, joined, padded, rank4, sliced, tiled, view
 
 MAX_PIECES = 32
 _SYMMETRIC = 2  # TfLiteMirrorPaddingMode
@@ -157,6 +157,23 @@ def _pad(call: Call) -> Step:
     return combine("ADD", x, call.output_shape(), border, border.shape)
 
 
+def _permuted(x: Step, layout: Shape, order: Sequence[int]) -> Step:
+    return Step("TRANSPOSE", [layout[axis] for axis in order], view(x, layout), int_array(order))
+
+
+def _swapped_by_copies(x: Step, outer: int, first: int, second: int, inner: int) -> Step:
+    """Swap the two middle axes without TRANSPOSE, which OpenGL lacks: cut along the shorter."""
+    pieces = min(first, second)
+    if pieces > MAX_PIECES:
+        raise Refused(Rule.TOO_SCATTERED, pieces)
+    if second == pieces:
+        x, cut, glue, length = view(x, (1, outer, first, second * inner)), CHANNELS, WIDTH, inner
+    else:
+        x, cut, glue, length = view(x, (1, outer, first * second, inner)), WIDTH, CHANNELS, second
+    starts = range(0, pieces * length, length)
+    return joined([sliced(x, {cut: range(start, start + length)}) for start in starts], glue)
+
+
 def transposed(call: Call, x: Step, shape: Shape, order: Sequence[int]) -> Step:
     """Permute the axes of a tensor of any rank."""
     axes = [axis for axis in order if shape[axis] > 1]
@@ -170,28 +187,26 @@ def transposed(call: Call, x: Step, shape: Shape, order: Sequence[int]) -> Step:
     now = sorted(blocks)
     if now == blocks:
         return x
-    call.need_opencl()
 
     def size(some: list[list[int]]) -> int:
         return math.prod(shape[axis] for block in some for axis in block)
 
-    def permuted(layout: Shape, permutation: Sequence[int]) -> Step:
-        result = [layout[axis] for axis in permutation]
-        return Step("TRANSPOSE", result, view(x, layout), int_array(permutation))
-
     for place, block in enumerate(blocks):
-        rest = now[place:]
-        if len(rest) <= 3:
+        rest, at = now[place:], now.index(block)
+        if now != blocks and len(rest) <= 3 and not call.target.opengl:
             free = 4 - len(rest)
             layout = (size(now[:place]), *(1, *(size([b]) for b in rest))[-3:])
-            return permuted(layout, [*range(free), *(free + rest.index(b) for b in blocks[place:])])
-        at = now.index(block)
+            return _permuted(
+                x, layout, [*range(free), *(free + rest.index(b) for b in blocks[place:])]
+            )
         if at != place:
             layout = size(now[:place]), size(now[place:at]), size([block]), size(now[at + 1 :])
-            x = permuted(layout, (0, 2, 1, 3))
+            x = (
+                _swapped_by_copies(x, *layout)
+                if call.target.opengl
+                else _permuted(x, layout, (0, 2, 1, 3))
+            )
             now.insert(place, now.pop(at))
-            if now == blocks:
-                break
     return x
 
 

@@ -12,10 +12,23 @@ from .elementwise import spread
 from .movement import transposed
 from .rules import Refused, Rule
 from .source import Shape
-from .steps import CHANNELS, HEIGHT, VALID, WIDTH, Step, binary, changed, convolved, unary, view
+from .steps import (
+    CHANNELS,
+    HEIGHT,
+    VALID,
+    WIDTH,
+    Step,
+    binary,
+    changed,
+    convolved,
+    tiled,
+    unary,
+    view,
+)
 from .windows import bias_of
 
 _EXTREMES = ("REDUCE_MAX", "REDUCE_MIN")
+_MOST_PRODUCTS = 1 << 20  # OpenGL has no kernel for it, and keeps every product in memory
 
 
 def _pooled(call: Call, op: str, x: Step, axis: int) -> Step:
@@ -103,13 +116,19 @@ def _swapped(call: Call, x: Step, shape: Shape) -> tuple[Step, Shape]:
 
 def _product(call: Call, x: Step, x_shape: Shape, y: Step, y_shape: Shape) -> Step:
     """Of two tensors that are both known only at run time."""
-    call.need_opencl()
     batch = np.broadcast_shapes(x_shape[:-2], y_shape[:-2])
     x, y = (
         view(spread(z, shape, (*batch, *shape[-2:])), (1, math.prod(batch), *shape[-2:]))
         for z, shape in ((x, x_shape), (y, y_shape))
     )
-    return Step("BATCH_MATMUL", (*x.shape[:3], y.shape[-1]), x, y)
+    (_, count, rows, inner), columns = x.shape, y.shape[-1]
+    if not call.target.opengl:
+        return Step("BATCH_MATMUL", (1, count, rows, columns), x, y)
+    if count * rows * inner * columns > _MOST_PRODUCTS:
+        raise Refused(Rule.OPTION, "a large product of two computed matrices on OpenGL")
+    each_row = tiled(view(y, (count, 1, inner, columns)), {HEIGHT: rows})
+    products = binary("MUL", each_row, view(x, (count, rows, inner, 1)))
+    return _reduced(call, "SUM", products, {WIDTH: None})
 
 
 @lowers("BATCH_MATMUL")

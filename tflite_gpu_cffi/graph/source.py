@@ -25,17 +25,19 @@ class Quantization:
     zero_point: Array
     axis: int = 0
 
-    def decode(self, stored: Array) -> Array:
-        shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
-        scale, zero = (
-            p.reshape(shape if p.size > 1 else ()) for p in (self.scale, self.zero_point)
-        )
-        return np.asarray((stored.astype(np.float32) - zero.astype(np.float32)) * scale)
+    def decode(self, stored: Array, out: Array | None = None) -> Array:
+        many = self.scale.size > 1
+        shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim * many)]
+        real = np.empty(stored.shape, np.float32) if out is None else out
+        real[...] = stored
+        real -= self.zero_point.astype(np.float32).reshape(shape)
+        real *= self.scale.reshape(shape)
+        return real
 
     def encode(self, real: Array, dtype: np.dtype[Any]) -> Array:
         limits = np.iinfo(dtype)
         steps = np.rint(real / self.scale[0]) + np.float32(self.zero_point[0])
-        return np.asarray(np.clip(np.nan_to_num(steps), limits.min, limits.max), dtype)
+        return np.asarray(np.fmin(np.fmax(steps, limits.min), limits.max), dtype)
 
 
 @dataclass(frozen=True, eq=False)
