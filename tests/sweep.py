@@ -8,6 +8,7 @@ import collections
 import logging
 import multiprocessing
 import random
+import re
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -61,7 +62,7 @@ def _through_us(arguments, seed):
     except tg.Error as error:
         print(f"{seed}: {error!r}\n  {case.text}", flush=True)
         return {"failed": 1}
-    notes = found + [line for line in report.explanation() if "failed on it" in line]
+    notes = found + [line for line in report.explanation() if re.search("failed|unexpected", line)]
     if notes:
         print(f"{seed}: {notes}\n  {case.text}", flush=True)
     return {"wrong": bool(found), "GPU nodes": report.gpu_nodes, "CPU nodes": report.cpu_nodes}

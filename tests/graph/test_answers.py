@@ -226,3 +226,21 @@ def test_quantized_inputs_and_outputs(backend, dtype, zero):
     assert model.inputs[0].dequantize(model.inputs[0].quantize(0.5)) == pytest.approx(0.5)
     with pytest.raises(tg.InputError, match="quantize"):
         model(graph.noise(IMAGE))
+
+
+def test_an_op_that_ignores_scales_is_left_to_the_cpu_when_they_differ(backend):
+    graph = Graph()
+    x = graph.given(np.int8([[1, -50, 100]]), quantization=(0.5, 0))
+    other = {"dtype": np.int8, "fields": {"quantization": (0.25, 3)}}
+    case = graph.case(graph.op("RESHAPE", [x, ints([3])], **other))
+    model = tg.load(case.content, backend=backend, verify=False, fallback=True)
+    assert model(*case.inputs)[0].tolist() == [1, -50, 100]
+
+
+def test_graphs_with_odd_ends(backend):
+    graph = Graph()
+    scalar, unused, through = graph.input([]), graph.input([2]), graph.input([3])
+    graph.op("NEG", [unused])
+    y = graph.binary("MUL", graph.op("EXP", [scalar]), through)
+    case = graph.case(y, through, y, graph.reduce("SUM", y, [0]))
+    assert_close(tg.load(case.content, backend=backend)(*case.inputs), case.expected)

@@ -91,7 +91,7 @@ class Call:
             raise Refused(Rule.UNPATCHED, what)
 
     def limit_loop(self, turns: int) -> None:
-        if self.target.opengl and turns > MAX_LOOP:
+        if turns > MAX_LOOP:
             raise Refused(Rule.TOO_LONG, turns)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Collection, Iterable
 
 import numpy as np
@@ -13,6 +14,12 @@ from .movement import MOVES
 from .rules import Refused, Rule
 from .source import Graph, Node, Tensor
 from .steps import Plan, Step, Target, rank4, unshaped
+
+# The CPU works on these ops' stored values, and takes the scales to be equal.
+_IGNORE_SCALES = (MOVES - {"CONCATENATION"}) | {
+    *("PADV2", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "MAXIMUM", "MINIMUM"),
+    *("REDUCE_MAX", "REDUCE_MIN", "BROADCAST_TO"),
+}
 
 
 def _check_tensor(tensor: Tensor, target: Target) -> None:
@@ -58,13 +65,22 @@ class _Lowerer:
             _check_tensor(tensors[index], self.target)
         if node.op != "FULLY_CONNECTED" and not all(t.size for t in inputs if t.dtype != np.int32):
             raise Refused(Rule.EMPTY)
-        call = Call(node, self.graph, self.target, self.read)
-        made = LOWERINGS[node.op](call)
         grids = {_grid(tensor) for tensor in inputs if tensor.quantization}
-        for index, step in zip(node.outputs, made if isinstance(made, list) else [made]):
+        results = [tensors[index] for index in node.outputs]
+        one_grid = grids == set(map(_grid, results))
+        if grids and not one_grid and node.op in _IGNORE_SCALES:
+            raise Refused(Rule.OPTION, "an op that ignores scales, between different scales")
+        call = Call(node, self.graph, self.target, self.read)
+        try:
+            made = LOWERINGS[node.op](call)
+        except (ArithmeticError, LookupError, ValueError) as error:  # the CPU took them, though
+            raise Refused(Rule.OPERANDS, error) from error
+        steps = made if isinstance(made, list) else [made]
+        if [math.prod(step.shape) for step in steps] != [tensor.size for tensor in results]:
+            raise Refused(Rule.OPERANDS, "the CPU gives its result another size")
+        for index, tensor, step in zip(node.outputs, results, steps):
             step = activated(step, node.options.get("activation", 0))
-            tensor = tensors[index]
-            if tensor.quantization and not (node.op in MOVES and grids == {_grid(tensor)}):
+            if tensor.quantization and not (node.op in MOVES and one_grid):
                 step = rounded_like(call, step, tensor)
             self.steps[index] = step
 

@@ -106,6 +106,7 @@ def _cumulative_sum(call: Call) -> Step:
     if call["exclusive"] or call["reverse"]:
         raise Refused(Rule.OPTION, "an exclusive or reversed sum")
     layout, axis = around(call.shape(0), call.integers(1)[0] % len(call.shape(0)))
+    call.limit_loop(layout[axis])
     return Step("CUMSUM", layout, view(call.step(), layout), int_array([axis]))
 
 
@@ -123,6 +124,7 @@ def _product(call: Call, x: Step, x_shape: Shape, y: Step, y_shape: Shape) -> St
     )
     (_, count, rows, inner), columns = x.shape, y.shape[-1]
     if not call.target.opengl:
+        call.limit_loop(inner // 4)
         return Step("BATCH_MATMUL", (1, count, rows, columns), x, y)
     if count * rows * inner * columns > _MOST_PRODUCTS:
         raise Refused(Rule.OPTION, "a large product of two computed matrices on OpenGL")

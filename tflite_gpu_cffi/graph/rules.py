@@ -19,6 +19,7 @@ class Rule(enum.Enum):
     ALL_CONSTANT = "all of its inputs are constants"
     NOT_CONSTANT = "the GPU needs its input {} to be a constant"
     OPTION = "the GPU has no kernel for {}"
+    OPERANDS = "its operands are of an unexpected form: {}"
     TOO_LONG = "it loops over {} values, and drivers may cut such a loop short"
     TOO_SCATTERED = "it would take {} copies on the GPU"
     ROUNDING = "the GPU may round {} the other way"

@@ -33,6 +33,10 @@ def _window_options(call: Call) -> dict[str, int]:
 def bias_of(call: Call, position: int, channels: int) -> Array:
     if not call.has(position) or not call.tensor(position).size:
         return np.zeros(channels, np.float32)
+    source, weights = call.tensor(2 if position == 3 else 0), call.tensor(1)
+    if source.quantization and weights.quantization:  # the CPU never reads the bias's own scale
+        scale = source.quantization.scale * weights.quantization.scale
+        return np.asarray(call.stored(position).ravel() * scale, np.float32)
     return call.constant(position).ravel()
 
 

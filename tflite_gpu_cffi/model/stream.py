@@ -86,7 +86,7 @@ class ReadAhead(Generic[F]):
 def copied(frames: Iterator[list[Array]], lanes: Lanes) -> Iterator[list[Array]]:
     """A source may write its next frame into the same array, so each is copied as it is read.
 
-    A copy's memory is used again once its batch has surely run: fresh pages cost more than the copy.
+    Its memory is used again once its batch has surely run, as fresh pages cost more than a copy.
     """
     ring: collections.deque[list[Array]] = collections.deque()
     for frame in frames:
