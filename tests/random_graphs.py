@@ -315,6 +315,22 @@ def fusion(g, r, x):
     return g.conv(g.binary("ADD", y, x) if y.shape == x.shape else y, r.choice([3, 8]))
 
 
+def recurrence(g, r, x):
+    """Steps of a recurrent cell: sums of two products of vectors."""
+    need(x.value.size <= 512)
+    size = r.choice([3, 4, 8])
+
+    def dense(source):
+        weights = g.noise((size, source.value.size)) / math.sqrt(source.value.size)
+        return g.op("FULLY_CONNECTED", [source, weights, None], "FullyConnected")
+
+    state = shared = dense(x)
+    for _ in range(r.randint(1, 3)):
+        parts = [r.choice([dense(x), shared]), dense(g.op("TANH", [state]))]
+        state = g.binary("ADD", *r.sample(parts, 2))
+    return state
+
+
 def quantized(g, r):
     """One quantized op on a new input, and the size of its output's steps."""
     dtype = r.choice([np.int8, np.uint8])
@@ -357,7 +373,7 @@ def quantized(g, r):
 MAKERS = [
     *(unary, unary, with_option, binary, binary, binary, odd_binary, conv, conv, depthwise),
     *(transpose_conv, pool, resize, fully_connected, batch_matmul, reduce, reduce, pad, reshape),
-    *(cut, split, join, rearrange, fusion, fusion, fusion),
+    *(cut, split, join, rearrange, fusion, fusion, fusion, recurrence),
 ]
 
 

@@ -5,6 +5,7 @@ With ``--bare`` the graphs go straight to a library, to count what it gets wrong
 
 import argparse
 import collections
+import functools
 import logging
 import multiprocessing
 import random
@@ -19,7 +20,7 @@ from tflite_gpu_cffi.delegate.program import Program
 from tflite_gpu_cffi.model.accuracy import deviation, value_range
 from tflite_gpu_cffi.model.session import Whole
 
-from .graphs import on_cpu, run, stock
+from .graphs import on_cpu, run, small_net, stock
 from .random_graphs import random_case
 
 
@@ -51,8 +52,15 @@ def try_case(case, backend, in_batch=False, **settings):
         return found, model.report
 
 
+@functools.lru_cache(maxsize=None)
+def _hold_context(backend, library):
+    """Opening a context takes longer than most graphs do, and an open model keeps it open."""
+    return tg.load(small_net().content, backend=backend, library=library, verify=False)
+
+
 def _through_us(arguments, seed):
     logging.disable(logging.WARNING)
+    _hold_context(arguments.backend, arguments.library)
     case = random_case(random.Random(seed))
     settings = {"library": arguments.library}
     if seed % 2:  # the delegate picks other kernels when it is not asked to tune

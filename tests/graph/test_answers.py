@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.abi.library import find_library
 from tflite_gpu_cffi.delegate import gpu_delegate
+from tflite_gpu_cffi.delegate.stand_in import StandIn
 
 from ..graphs import SAME, VALID, Graph, assert_close, constant, ints, run, stock
 from ..random_graphs import random_case
@@ -244,3 +245,20 @@ def test_graphs_with_odd_ends(backend):
     y = graph.binary("MUL", graph.op("EXP", [scalar]), through)
     case = graph.case(y, through, y, graph.reduce("SUM", y, [0]))
     assert_close(tg.load(case.content, backend=backend)(*case.inputs), case.expected)
+
+
+def test_two_products_never_meet_directly_in_a_sum_on_opencl(monkeypatch):
+    # The fusion that gets them wrong is off on Mesa, so look at what the delegate is shown.
+    seen, build = [], StandIn.build
+
+    def spy(self, steps, outputs, options):
+        seen.extend(sorted(x.op for x in step.sources) for step in steps if step.op == "ADD")
+        build(self, steps, outputs, options)
+
+    monkeypatch.setattr(StandIn, "build", spy)
+    graph = Graph()
+    x = graph.input([1, 1, 1, 4])
+    case = graph.case(graph.binary("ADD", graph.conv(x, 4), graph.conv(graph.op("TANH", [x]), 4)))
+    model = tg.load(case.content, backend="opencl", verify=False, cache=False)
+    assert_close(model(*case.inputs), case.expected)
+    assert seen == [["CONV_2D", "NEG"]]
