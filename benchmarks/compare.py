@@ -71,7 +71,8 @@ def streams(models, content, x, expected, calls):
             print(f"  the peer fails on a batch: {failure}")
         else:
             print(f"  the peer on a batch: error {error:.0e}")
-            found["peer batched"] = per_call({"": run}, batch, 0.3)[""] / BATCH
+            if error < 1e-2:  # a wrong answer has no speed
+                found["peer batched"] = per_call({"": run}, batch, 0.3)[""] / BATCH
     return found
 
 

@@ -247,18 +247,20 @@ def test_graphs_with_odd_ends(backend):
     assert_close(tg.load(case.content, backend=backend)(*case.inputs), case.expected)
 
 
-def test_two_products_never_meet_directly_in_a_sum_on_opencl(monkeypatch):
-    # The fusion that gets them wrong is off on Mesa, so look at what the delegate is shown.
-    seen, build = [], StandIn.build
+def test_opencls_special_kernels_are_never_asked_for(monkeypatch):
+    # Mesa never gets them, and they are wrong where they exist. So look at what is asked for.
+    asked, build = [], StandIn.build
 
     def spy(self, steps, outputs, options):
-        seen.extend(sorted(x.op for x in step.sources) for step in steps if step.op == "ADD")
+        asked.append(options.inference_preference)
         build(self, steps, outputs, options)
 
     monkeypatch.setattr(StandIn, "build", spy)
     graph = Graph()
     x = graph.input([1, 1, 1, 4])
     case = graph.case(graph.binary("ADD", graph.conv(x, 4), graph.conv(graph.op("TANH", [x]), 4)))
-    model = tg.load(case.content, backend="opencl", verify=False, cache=False)
-    assert_close(model(*case.inputs), case.expected)
-    assert seen == [["CONV_2D", "NEG"]]
+    for backend in ("opencl", "opengl"):
+        options = tg.Options(force_backend=backend, inference_preference="SUSTAINED_SPEED")
+        interpreter = tg.Interpreter(None, case.content, options=options)
+        assert_close(run(interpreter, case.inputs), case.expected)
+    assert asked == [tg.InferencePreference.BALANCED, tg.InferencePreference.SUSTAINED_SPEED]

@@ -20,7 +20,7 @@ from ..graph.source import Array, Graph, Tensor
 from ..graph.steps import Step, Target
 from ..graph.workarounds import worked_around
 from .kernel_cache import build_cached
-from .options import Options, to_struct
+from .options import InferencePreference, Options, to_struct
 from .stand_in import BuildError, StandIn
 
 
@@ -36,6 +36,16 @@ class Backend:
     def target(self) -> Target:
         opengl = self.context.device.backend == "opengl"
         return Target(opengl, self.library.patched, self.options.are_quantized_models_allowed())
+
+
+def _without_special_kernels(options: Options) -> Options:
+    """On OpenCL, BALANCED tunes as SUSTAINED_SPEED does, but leaves out its fused kernels.
+
+    Those give wrong numbers, for chains of thin convolutions and for a sum of two products.
+    """
+    if options.get_inference_preference() != InferencePreference.SUSTAINED_SPEED:
+        return options
+    return options.copy().set_inference_preference(InferencePreference.BALANCED)
 
 
 class _Port:
@@ -126,7 +136,14 @@ class Program:
 
         if isinstance(context, OpenClContext):
             ends = [steps.index(step) for step in outputs]
-            build_cached(build, backend.options, steps, ends, context.device, library.identity)
+            build_cached(
+                build,
+                _without_special_kernels(backend.options),
+                steps,
+                ends,
+                context.device,
+                library.identity,
+            )
         else:
             build(backend.options.copy().set_serialization_params(None, None))
         for port, step in zip(self._inputs + self._outputs, inputs + outputs):

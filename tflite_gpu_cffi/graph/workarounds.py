@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .steps import CHANNELS, WIDTH, Plan, Step, Target, binary, fed, sliced, tiled, unary
+from .steps import CHANNELS, WIDTH, Plan, Step, Target, binary, fed, sliced, tiled
 
 _ARITHMETIC = {"ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "POW"}
 _PRODUCTS = {"CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"}
@@ -112,10 +112,6 @@ class _Pass:
         if op == "ADD" and isinstance(inputs[1], Step) and not self.target.opengl:
             plain = inputs[0].shape == inputs[1].shape and inputs[0].op != inputs[1].op
             inputs = [x if plain or x.op != "PAD" else _barrier(x) for x in inputs]
-        # Two products of vectors and their sum become one kernel, even where that runs before an
-        # input is ready or hides a product from its other readers. A MUL would be merged away.
-        if op == "ADD" and len(step.sources) == 2 and step.shape[1:3] == (1, 1):
-            inputs[1] = inputs[1] if self.target.opengl else unary("NEG", unary("NEG", inputs[1]))
         # OpenCL fuses an ADD or MUL into the kernel of its second operand, if that runs last.
         if op in ("ADD", "MUL") and [x.shape for x in step.sources] == [step.shape] * 2:
             inputs.sort(key=lambda x: (x.op != "PAD", x.depth))
