@@ -99,9 +99,14 @@ def debian_mirrors() -> list[str]:
     """The Debian archives that this machine's apt is set up for."""
     if not shutil.which("apt-get"):
         return []
-    command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-    listed = subprocess.run(command, capture_output=True, text=True, check=False)
-    return sorted(set(listed.stdout.split()))
+
+    def listed(selection: str) -> set[str]:
+        command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", selection]
+        return set(subprocess.run(command, capture_output=True, text=True).stdout.split())
+
+    # Labels are known only once the package lists are fetched, and images often drop those.
+    by_name = {uri for uri in listed("--no-release-info") if uri.endswith("/debian/")}
+    return sorted(listed("Label: Debian") or by_name)
 
 
 def _through_apt(url: str, target: Path) -> None:
