@@ -60,19 +60,20 @@ def test_a_sources_reused_array_is_safe_while_copies_are_recycled(model):
 
 
 def test_a_short_stream_is_a_plain_loop(model, batches, monkeypatch):
-    monkeypatch.setattr(model_module, "_WORTH_BATCHING", 1e9)
-    assert_close([y for (y,) in model.map(FRAMES[:5])], ANSWERS[:5])
+    monkeypatch.setattr(model_module, "_MANY_SECONDS", 0)  # as on a slow device
+    monkeypatch.setattr(lanes.Lanes, "request", None)
+    assert_close([y for (y,) in model.map(FRAMES)], ANSWERS)
     assert (list(model.map([])), batches) == ([], [])
 
 
 def test_a_long_stream_moves_to_batches_by_itself(model, batches, monkeypatch):
-    monkeypatch.setattr(model_module, "_WORTH_BATCHING", 0)
+    monkeypatch.setattr(model_module, "_MANY_SECONDS", 0)
     monkeypatch.setattr(lanes, "sample_times", lambda *_: [1.0])  # a batch costs one frame
-    stream = model.map(FRAMES)
-    first = list(itertools.islice(stream, 6))
+    stream = model.map(FRAMES * 4)
+    first = list(itertools.islice(stream, 40))
     model._lanes.wait()
     batches.clear()
-    assert_close([y for (y,) in [*first, *stream]], ANSWERS)
+    assert_close([y for (y,) in [*first, *stream]], ANSWERS * 4)
     assert max(batches) == lanes.MAX_BATCH
 
 

@@ -22,8 +22,9 @@ from .verdict import memo_key
 
 MAX_BATCH = 32
 _MEMORY_SHARE = 16  # of the device's memory, or of what the CPU has free, for all lanes
+_OPENCL_LANES = 3
 _MIN_GAIN = 1.1
-_NEVER = 0.0
+_NEVER = 0.0  # in place of the cost of a batch that gives other answers
 
 log = logging.getLogger("tflite_gpu_cffi")
 
@@ -69,35 +70,34 @@ class Lanes:
             self._builder.join()
 
     def _build(self, forced_size: int | None) -> None:
-        session = self._session
-        kernel = session.kernels[0]
-        device = kernel.backend.context.device
-        wanted = 3 if device.backend == "opencl" and device.hardware else 1
-        budget = min(device.memory or _free_memory(), _free_memory()) // _MEMORY_SHARE
-        size = min(forced_size or MAX_BATCH, budget // (wanted * _frame_bytes(kernel.graph)))
-        cache = Cache.default(session.setup.options.is_cache_enabled())
-        key = memo_key(session.setup, "batch", size, [info.shape for info in session.inputs])
-        break_even = cache.get_json(key)
         try:
-            while size > 1 and self.count < wanted and not self._closed:
-                if not threading.main_thread().is_alive():  # it would only delay the exit
-                    break
-                if break_even == _NEVER or (
-                    not forced_size and (break_even or 0) * _MIN_GAIN > size
-                ):
-                    break
-                lane = self._all[-1] if len(self._all) > self.count else self._new_lane(size)
-                if break_even is None:
-                    break_even = self._measure(lane)
-                    cache.put_json(key, break_even)
-                    continue
-                self._free.put(lane)
-                self.break_even = 1.0 if forced_size else break_even
-                self.count, self.size = self.count + 1, size
+            self._add_lanes(forced_size)
         except (Error, MemoryError, RuntimeError) as error:
-            log.info("%s runs frame by frame: %s", session.setup.name, error)
+            log.info("%s gets no more batches: %s", self._session.setup.name, error)
         for unused in self._all[self.count :]:
             unused.program.close()
+
+    def _add_lanes(self, forced_size: int | None) -> None:
+        session, kernel = self._session, self._session.kernels[0]
+        device = kernel.backend.context.device
+        wanted = _OPENCL_LANES if device.backend == "opencl" and device.hardware else 1
+        budget = min(device.memory or _free_memory(), _free_memory()) // _MEMORY_SHARE
+        size = min(forced_size or MAX_BATCH, budget // (wanted * _frame_bytes(kernel.graph)))
+        if size < 2:
+            return
+        cache = Cache.default(session.setup.options.is_cache_enabled())
+        key = memo_key(session.setup, "batch", size, [info.shape for info in session.inputs])
+        cost = cache.get_json(key)
+        if cost is None:
+            cost = self._measure(self._new_lane(size))
+            cache.put_json(key, cost)
+        if cost == _NEVER or (not forced_size and cost * _MIN_GAIN > size):
+            return
+        self.break_even = 1.0 if forced_size else cost
+        # Once the main thread has ended, more lanes would only delay the exit.
+        while self.count < wanted and not self._closed and threading.main_thread().is_alive():
+            self._free.put(self._all[-1] if self._all[self.count :] else self._new_lane(size))
+            self.count, self.size = self.count + 1, size
 
     def _new_lane(self, size: int) -> Whole:
         kernel, whole = self._session.kernels[0], self._session.whole

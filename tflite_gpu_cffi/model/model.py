@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 _OTHER_SHAPES = 4  # sessions kept for input shapes besides the first
-_WORTH_BATCHING = 0.25  # seconds of streaming, done or in sight
+_MANY_FRAMES, _MANY_SECONDS = 128, 0.25  # of streaming, done or in sight, that earn batches
 
 
 class Model:
@@ -59,7 +59,7 @@ class Model:
         self._shapes = [info.shape for info in self.inputs]
         self._result = outputs_type(tuple(places_by_name(self.outputs).items()))
         self._others: dict[tuple[Shape, ...], Session] = {}
-        self._lanes, self._streamed = Lanes(session), 0.0
+        self._lanes, self._streamed = Lanes(session), 0
         self._executor: ThreadPoolExecutor | None = None
         self._lock = threading.RLock()
         self._closed = False
@@ -161,9 +161,9 @@ class Model:
             # A camera is slower than the model. It gains nothing from batches, and gets no thread.
             keeps_up = keeps_up + 1 if started - asked < took else 0
             if may_batch and keeps_up and not lanes.size:
-                self._streamed += took
-                ahead = operator.length_hint(items) * took if keeps_up >= 4 else 0
-                if self._streamed + ahead > _WORTH_BATCHING:
+                self._streamed += 1
+                in_sight = self._streamed + operator.length_hint(items)
+                if keeps_up >= 4 and in_sight >= max(_MANY_FRAMES, _MANY_SECONDS / took):
                     lanes.request()
             yield result
             asked = clock()
