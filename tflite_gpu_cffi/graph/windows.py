@@ -60,9 +60,9 @@ def _convolution(call: Call) -> Step:
     for first in range(0, groups, chunk):
         some = by_group[first : first + chunk]
         count, group_outputs = some.shape[:2]
-        dense = np.zeros((count, group_outputs, height, width, count, group_inputs), np.float32)
-        dense[range(count), :, :, :, range(count)] = some
-        dense = dense.reshape(count * group_outputs, height, width, -1)
+        blocks = np.zeros((count, group_outputs, height, width, count, group_inputs), np.float32)
+        blocks[range(count), :, :, :, range(count)] = some
+        dense = blocks.reshape(count * group_outputs, height, width, -1)
         source = sliced(x, {CHANNELS: range(first * group_inputs, (first + count) * group_inputs)})
         own_bias = bias[first * group_outputs :][: len(dense)]
         parts.append(Step("CONV_2D", (*shape[:3], len(dense)), source, dense, own_bias, **options))
