@@ -6,6 +6,7 @@ every way in, and an unpatched library, give the same answers.
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 from typing import Any
@@ -65,9 +66,7 @@ class _Nodes:
         tensor = self.tensors[self.count]
         tensor.type, tensor.allocation_type, tensor.name = kind, allocation, _NO_NAME
         tensor.dims = self._ints(shape)
-        for size in shape:
-            item_size *= size
-        tensor.bytes = item_size
+        tensor.bytes = math.prod(shape) * item_size
         self.count += 1
         return self.count - 1
 

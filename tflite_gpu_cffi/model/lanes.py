@@ -81,7 +81,8 @@ class Lanes:
         session, kernel = self._session, self._session.kernels[0]
         device = kernel.backend.context.device
         wanted = _OPENCL_LANES if device.backend == "opencl" and device.hardware else 1
-        budget = min(device.memory or _free_memory(), _free_memory()) // _MEMORY_SHARE
+        free = _free_memory()
+        budget = min(device.memory or free, free) // _MEMORY_SHARE
         size = min(forced_size or MAX_BATCH, budget // (wanted * _frame_bytes(kernel.graph)))
         if size < 2:
             return

@@ -105,7 +105,7 @@ def _open(
 
 
 def _opencl_is_broken(session: Session) -> bool:
-    report = session.attacher.report(session.subgraph)
+    report = session.report()
     failures = (Rule.BUILD.value.format(""), Rule.MISMATCH.value)
     failed = any(node.reason.startswith(failures) for node in report.reasons)
     return report.backend == "opencl" and failed and not report.gpu_nodes
@@ -185,7 +185,7 @@ def load(
                 session.close()
                 setup, (session, verdict) = other, _open(other, shapes, verify, own_samples)
     if setup.device and not session.kernels:
-        reasons = "; ".join(session.attacher.report(session.subgraph).explanation())
+        reasons = "; ".join(session.report().explanation())
         message = f"{setup.name} has no node that can run on the GPU. {reasons}."
         if not (fallback or backend == "fastest"):
             session.close()

@@ -51,7 +51,7 @@ class Model:
         self.outputs: tuple[TensorInfo, ...] = session.outputs
         self.signatures: tuple[str, ...] = session.signatures
         self.report: Report = dataclasses.replace(
-            session.attacher.report(session.subgraph),
+            session.report(),
             verified=verdict.verified,
             verification=verdict.text,
         )

@@ -11,7 +11,6 @@ from ..errors import InputError
 from ..graph.source import Array
 from .arrays import TensorInfo
 
-FITS = ("stretch", "pad", "crop")
 _CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 
 

@@ -16,6 +16,7 @@ from ..delegate.attachment import Attacher
 from ..delegate.kernel import Kernel
 from ..delegate.options import Options
 from ..delegate.program import Program
+from ..delegate.report import Report
 from ..devices.base import Device, process
 from ..errors import ClosedError, Error, InputError, ModelError, OptionError
 from ..graph.source import Array, Shape
@@ -153,6 +154,9 @@ class Session:
     @property
     def kernels(self) -> list[Kernel]:
         return self.attacher.placements[self.subgraph].live_kernels()
+
+    def report(self) -> Report:
+        return self.attacher.report(self.subgraph)
 
     def _find_whole(self) -> Whole | None:
         kernels, placement = self.kernels, self.attacher.placements[self.subgraph]
