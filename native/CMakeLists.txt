@@ -51,7 +51,8 @@ endforeach()
 file(GENERATE OUTPUT lazy_gl_redirects.h CONTENT "${redirects}")
 
 add_library(tensorflowlite_gpu_delegate SHARED
-  ${files} "${SOURCES}/farmhash/src/farmhash.cc" src/lazy_gl.cc src/logger.cc src/opencl_choice.cc)
+  ${files} "${SOURCES}/farmhash/src/farmhash.cc"
+  src/lazy_gl.cc src/logger.cc src/opencl_choice.cc src/tiled_conv.cc)
 target_include_directories(tensorflowlite_gpu_delegate PRIVATE
   src "${CMAKE_BINARY_DIR}" "${SOURCES}/tensorflow" "${SOURCES}/eigen" "${SOURCES}/farmhash/src"
   "${SOURCES}/flatbuffers/include" "${SOURCES}/fp16/include" "${SOURCES}/gemmlowp"
