@@ -15,6 +15,7 @@ typedef struct {
 TfLiteDelegate *TfLiteGpuDelegateV2Create(const TfLiteGpuDelegateOptionsV2 *);
 void TfLiteGpuDelegateV2Delete(TfLiteDelegate *);
 
-/* Only our build has these: see native/src. */
+/* Only our build has these: see native/. */
+void TfLiteGpuDelegateFollowsContext(void);
 void TfLiteGpuDelegateSetLogger(void (*)(int, const char *));
 void TfLiteGpuDelegateUseOpenCl(void *device, void *context);

@@ -39,15 +39,15 @@ def no_leaks():
     assert tg.live_objects() == before
 
 
-def python(*arguments, env=None, status=0, **settings):
+def python(*arguments, env=None, status=0, launcher=(), **settings):
     """Run a new Python process, and check its exit status."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
+        [*launcher, sys.executable, *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": path, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=300,
         check=False,
         **settings,
     )

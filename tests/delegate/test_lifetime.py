@@ -114,7 +114,7 @@ def test_ctrl_c_at_any_moment_never_gives_a_stale_answer(backend):
             if result is not None:
                 assert_close(result, answers[turn % 2])
         assert hits > 20
-        assert_close(model(*inputs[0]), answers[0])
+        assert_close(model.submit(*inputs[0]).result(), answers[0])  # on another thread
     """
     script(code, backend)
 

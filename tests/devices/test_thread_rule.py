@@ -4,8 +4,10 @@ import moderngl
 import pytest
 
 import tflite_gpu_cffi as tg
+from tflite_gpu_cffi.delegate.stand_in import StandIn
 from tflite_gpu_cffi.devices import egl
 
+from ..conftest import script
 from ..delegate.test_lifetime import delegates, elsewhere
 from ..graphs import assert_close, run, small_net, stock
 
@@ -123,3 +125,34 @@ def test_our_own_contexts_and_load_leave_a_later_one_alone(new_context):
         assert_close(elsewhere(lambda: model(*CASE.inputs)), CASE.expected)
     del interpreter
     assert current() == handle
+
+
+def test_a_model_runs_on_the_calling_thread_and_leaves_no_context_there(monkeypatch):
+    threads, invoke = [], StandIn.invoke
+    with tg.load(CASE.content, backend="opengl") as model:
+        monkeypatch.setattr(
+            StandIn, "invoke", lambda self: (threads.append(threading.get_ident()), invoke(self))
+        )
+        assert_close(model(*CASE.inputs), CASE.expected)
+    assert (threads, bool(current())) == ([threading.get_ident()], False)
+
+
+@pytest.mark.parametrize("window_first", [True, False])
+def test_a_glx_window_and_our_contexts_share_a_thread(window_first):
+    code = f"""
+        import moderngl
+        def window():
+            return moderngl.create_context(standalone=True)
+        context = window() if {window_first} else None
+        model = tg.load(case.content, backend="opengl")
+        interpreter = tg.Interpreter(None, case.content, options=options)
+        context = context or window()
+        buffer = context.buffer(b"mine")
+        assert_close(model(*case.inputs), case.expected)
+        assert_close(run(interpreter, case.inputs), case.expected)
+        del interpreter  # and the model is freed at exit
+        print(buffer.read(), context.error, tg.live_objects()["delegate"])
+    """
+    done = script(code, launcher=["xvfb-run", "--auto-servernum"])
+    assert done.stdout.splitlines()[-1] == "b'mine' GL_NO_ERROR 1"
+    assert "Traceback" not in done.stdout + done.stderr

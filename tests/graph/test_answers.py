@@ -1,6 +1,7 @@
 """One graph for each kind that the delegate gets wrong by itself, on every way in."""
 
 import dataclasses
+import threading
 
 import numpy as np
 import pytest
@@ -158,10 +159,17 @@ def test_a_library_without_our_symbols_is_enough(monkeypatch):
             return getattr(ours.functions, name)
 
     ours = find_library()
-    theirs = dataclasses.replace(ours, patched=False, functions=Upstream())
+    theirs = dataclasses.replace(ours, patched=False, thread_bound=True, functions=Upstream())
     monkeypatch.setattr(gpu_delegate, "find_library", lambda _: theirs)
     case = build("one minus x")
-    assert_close(tg.load(case.content, backend="opengl")(*case.inputs), case.expected)
+    threads, invoke = set(), StandIn.invoke
+    monkeypatch.setattr(
+        StandIn, "invoke", lambda self: (threads.add(threading.get_ident()), invoke(self))
+    )
+    model = tg.load(case.content, backend="opengl")
+    assert_close(model(*case.inputs), case.expected)
+    assert_close(model.submit(*case.inputs).result(), case.expected)
+    assert len(threads) == 1  # upstream refuses any thread but the one that built the kernel
 
 
 @pytest.mark.parametrize(("backend", "count"), [("opengl", 250), ("opencl", 60)])

@@ -32,6 +32,7 @@ class Library:
     origin: str
     patched: bool  # our build, as against a user's build of upstream's source
     identity: str  # changes when the file does
+    thread_bound: bool  # its OpenGL kernels run only on the thread that built them
     functions: CData
 
 
@@ -87,7 +88,8 @@ def _open(path: str, origin: str) -> Library:
         path = next((row.split(None, 5)[5] for row in mapped if NAME in row), path)
     status = os.stat(path) if os.path.exists(path) else None
     identity = f"{path} {status and (status.st_size, status.st_mtime_ns)}"
-    return Library(path, origin, patched, identity, immortal(functions))
+    thread_bound = not _exports(functions, "TfLiteGpuDelegateFollowsContext")
+    return Library(path, origin, patched, identity, thread_bound, immortal(functions))
 
 
 def find_library(path: str | os.PathLike[str] | None = None) -> Library:

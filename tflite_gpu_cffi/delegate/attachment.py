@@ -100,7 +100,8 @@ class Attacher:
     ) -> None:
         if self.library is None or self.device is None:
             return
-        backend = Backend(self.library, open_context(self.device, self._any_thread), self.options)
+        place = open_context(self.device, self._any_thread, self.library.thread_bound)
+        backend = Backend(self.library, place, self.options)
 
         def preview(nodes: list[int]) -> list[Partition]:
             return [tuple(p.nodes_to_replace or ()) for p in context.preview_partitions(nodes)]

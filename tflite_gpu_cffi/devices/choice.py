@@ -12,7 +12,7 @@ from typing import Iterator
 from ..errors import NoDeviceError
 from . import egl, opencl
 from .base import Context, Device
-from .gl_contexts import CallersContext, OwnContext, ThreadContext, callers_context
+from .gl_contexts import CallersContext, FreeContext, OwnContext, callers_context
 
 BACKENDS = ("opencl", "opengl")
 TITLES = {"opencl": "OpenCL", "opengl": "OpenGL", "cpu": "CPU"}
@@ -101,11 +101,14 @@ def choose(backend: str | None, wanted: int | str | None, patched: bool = True) 
     raise NoDeviceError(" ".join([f"There is no {what}.", *reasons, access_advice() or ""]).strip())
 
 
-def open_context(device: Device, any_thread: bool) -> Context:
-    """A context for a delegate that is being attached on this thread."""
+def open_context(device: Device, any_thread: bool, thread_bound: bool = False) -> Context:
+    """A context for a delegate that is being attached on this thread.
+
+    ``thread_bound`` is for a library whose OpenGL kernels cannot move between threads.
+    """
     if device.backend == "opencl":
         return opencl.OpenClContext.shared(device)
     CallersContext.retry_waiting()
     if any_thread:
-        return ThreadContext.shared(device)
+        return FreeContext.shared(device, thread_bound)
     return callers_context() or OwnContext(device)

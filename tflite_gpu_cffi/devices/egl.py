@@ -60,10 +60,7 @@ class BindError(DelegateError):
 
 
 def _bind_error(code: int) -> BindError:
-    error = BindError(
-        f"Cannot make the EGL context current (EGL error {code:#x}). "
-        "If a GLX context is current on this thread, use load() or another thread."
-    )
+    error = BindError(f"Cannot make the EGL context current (EGL error {code:#x}).")
     error.busy = code == _BAD_ACCESS
     return error
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import queue
 import threading
 import weakref
 from typing import Any, Callable, ClassVar, TypeVar
 
 from ..abi import CData, address_of, ffi
-from ..errors import ClosedError, NoDeviceError, ThreadAffinityError
+from ..errors import NoDeviceError, ThreadAffinityError
 from . import egl
 from .base import Context, Device, counted, owned_by, process
+from .worker import Worker
 
 T = TypeVar("T")
 
@@ -20,6 +20,58 @@ _DRAW_FRAMEBUFFER, _READ_FRAMEBUFFER = (0x8CA9, 0x8CA6), (0x8CA8, 0x8CAA)  # tar
 _TEXTURE, _STORAGE_BUFFER = (0x0DE1, 0x8069), (0x90D2, 0x90D3)
 
 _thread = threading.local()
+
+
+class FreeContext(Context):
+    """Ours, and current only during a call, so that any thread can take its turn.
+
+    With ``thread_bound``, every call is moved to one thread of its own.
+    """
+
+    _shared: ClassVar[weakref.WeakValueDictionary[object, FreeContext]] = (
+        weakref.WeakValueDictionary()
+    )
+
+    def __init__(self, device: Device, thread_bound: bool = False) -> None:
+        process.enter()
+        self.device, self._thread_bound, self._lock = device, thread_bound, threading.RLock()
+        self._worker = worker = Worker()
+        destroy = egl.loaders()[0].eglDestroyContext
+        made: list[CData] = []
+
+        def free() -> None:
+            worker.stop()
+            while made:
+                destroy(device.handle, made.pop())
+
+        owned_by(self, "EGL context", free)
+        made.append(egl.create_context(device.handle))
+        self._handle = made[0]
+        worker.start()
+
+    @classmethod
+    def shared(cls, device: Device, thread_bound: bool) -> FreeContext:
+        """The one that models share: drivers switch between contexts slowly."""
+        key = address_of(device.handle), thread_bound
+        return cls._shared.get(key) or cls._shared.setdefault(key, cls(device, thread_bound))
+
+    def sibling(self) -> FreeContext:
+        return FreeContext(self.device, self._thread_bound)
+
+    def _run(self, function: Callable[..., T], *args: Any) -> T:
+        with self._lock:
+            return egl.under(self.device.handle, self._handle, function, *args)
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        try:
+            if not self._thread_bound:
+                return self._run(function, *args)
+        except egl.BindError:  # a thread cannot use EGL while a GLX context is current on it
+            pass
+        return self._worker.call(self._run, function, *args)
+
+    def dispose(self, function: Callable[[], None]) -> None:
+        self.call(function)
 
 
 class _ThreadToken:
@@ -48,25 +100,18 @@ class _Attached(Context):
 
 
 class OwnContext(_Attached):
-    """Ours, and current only during a call, so that any thread can take it to clean up."""
+    """Ours, for one interpreter, which keeps to the thread rule."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._lock = threading.RLock()
-        display, destroy = device.handle, egl.loaders()[0].eglDestroyContext
-        made: list[CData] = []
-        owned_by(self, "EGL context", lambda: made and destroy(display, made[0]))
-        made.append(egl.create_context(display))
-        self._handle = made[0]
+        self._context = FreeContext(device)
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
         self._check_thread()
-        with self._lock:
-            return egl.under(self.device.handle, self._handle, function, *args)
+        return self._context.call(function, *args)
 
     def dispose(self, function: Callable[[], None]) -> None:
-        with self._lock:
-            egl.under(self.device.handle, self._handle, function)
+        self._context.call(function)
 
 
 class CallersContext(_Attached):
@@ -186,93 +231,6 @@ class CallersContext(_Attached):
         # The context is gone, and its objects with it. With none current, GL calls do nothing.
         egl.under(self.device.handle, ffi.NULL, function)
         return True
-
-
-class _Job:
-    __slots__ = ("args", "done", "error", "function", "result")
-
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self.function, self.args = function, args
-        self.error: BaseException | None = None
-        self.done = threading.Lock()
-        self.done.acquire()
-
-    def run(self) -> None:
-        try:
-            self.result = self.function(*self.args)
-        except BaseException as error:
-            self.error = error
-        del self.function, self.args
-        self.done.release()
-
-
-def _serve(jobs: queue.SimpleQueue[_Job | None], display: CData, handle: CData) -> None:
-    library, _ = egl.loaders()
-    library.eglMakeCurrent(display, ffi.NULL, ffi.NULL, handle)
-    while job := jobs.get():
-        job.run()
-        del job
-    library.eglMakeCurrent(display, ffi.NULL, ffi.NULL, ffi.NULL)
-    library.eglDestroyContext(display, handle)
-    library.eglReleaseThread()
-
-
-class ThreadContext(Context):
-    """Ours, with a thread of its own to which every call is moved."""
-
-    _shared: ClassVar[weakref.WeakValueDictionary[int, ThreadContext]] = (
-        weakref.WeakValueDictionary()
-    )
-
-    def __init__(self, device: Device) -> None:
-        process.enter()
-        self.device = device
-        jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        arguments = jobs, device.handle, egl.create_context(device.handle)
-        # A daemon, so that it still serves the clean-ups that run at exit.
-        thread = threading.Thread(target=_serve, args=arguments, name="tflite-gpu", daemon=True)
-
-        stopped = self._stopped = threading.Event()
-
-        def stop() -> None:
-            stopped.set()
-            jobs.put(None)
-            if thread.ident and thread is not threading.current_thread():
-                thread.join()
-
-        owned_by(self, "EGL context", stop)
-        thread.start()
-        self._jobs, self._thread = jobs, thread
-
-    @classmethod
-    def shared(cls, device: Device) -> ThreadContext:
-        """The one that models share: drivers switch between contexts slowly."""
-        key = address_of(device.handle)
-        return cls._shared.get(key) or cls._shared.setdefault(key, cls(device))
-
-    def call(self, function: Callable[..., T], *args: Any) -> T:
-        if threading.get_ident() == self._thread.ident:
-            return function(*args)
-        if self._stopped.is_set():
-            raise ClosedError("The GPU was released, as Python is exiting.")
-        job = _Job(function, args)
-        try:
-            self._jobs.put(job)
-            job.done.acquire()
-        except BaseException:  # Ctrl-C: the job still uses the caller's memory, so let it end
-            fence = _Job(int, ())
-            self._jobs.put(fence)
-            fence.done.acquire()
-            raise
-        if job.error:
-            try:
-                raise job.error
-            finally:
-                job.error = None
-        return job.result  # type: ignore[no-any-return]
-
-    def dispose(self, function: Callable[[], None]) -> None:
-        self.call(function)
 
 
 def callers_context() -> CallersContext | None:

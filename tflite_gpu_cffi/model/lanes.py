@@ -11,7 +11,7 @@ from typing import Sequence
 
 from ..cache import Cache
 from ..delegate.program import Backend, Program
-from ..devices.gl_contexts import ThreadContext
+from ..devices.gl_contexts import FreeContext
 from ..errors import Error
 from ..graph.source import Array, Graph
 from .accuracy import probe_inputs
@@ -104,8 +104,8 @@ class Lanes:
         kernel, whole = self._session.kernels[0], self._session.whole
         assert whole
         backend: Backend = kernel.backend
-        if isinstance(backend.context, ThreadContext):  # the model's own thread is kept free
-            backend = dataclasses.replace(backend, context=ThreadContext(backend.context.device))
+        if isinstance(backend.context, FreeContext):  # calls go on while this one compiles
+            backend = dataclasses.replace(backend, context=backend.context.sibling())
         program = Program(backend, kernel.graph, kernel.nodes, size)
         self._all.append(Whole(program, whole.inputs, whole.outputs))
         return self._all[-1]

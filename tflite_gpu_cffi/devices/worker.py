@@ -1,0 +1,72 @@
+"""A thread that runs calls for other threads, also while Python exits, when executors refuse."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from typing import Any, Callable, TypeVar
+
+from ..errors import ClosedError
+
+T = TypeVar("T")
+
+
+class _Job:
+    __slots__ = ("args", "done", "error", "function", "result")
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.function, self.args = function, args
+        self.error: BaseException | None = None
+        self.done = threading.Lock()
+        self.done.acquire()
+
+    def run(self) -> None:
+        try:
+            self.result = self.function(*self.args)
+        except BaseException as error:
+            self.error = error
+        del self.function, self.args
+        self.done.release()
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._stopped = False
+        # A daemon, so that it still serves the clean-ups that run at exit.
+        self._thread = threading.Thread(target=self._serve, name="tflite-gpu", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job.run()
+            del job
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        if threading.get_ident() == self._thread.ident:
+            return function(*args)
+        if self._stopped:
+            raise ClosedError("The GPU was released, as Python is exiting.")
+        job = _Job(function, args)
+        try:
+            self._jobs.put(job)
+            job.done.acquire()
+        except BaseException:  # Ctrl-C: the job still uses the caller's memory, so let it end
+            fence = _Job(int, ())
+            self._jobs.put(fence)
+            fence.done.acquire()
+            raise
+        if job.error:
+            try:
+                raise job.error
+            finally:
+                job.error = None
+        return job.result  # type: ignore[no-any-return]
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._jobs.put(None)
+        if self._thread.ident and self._thread is not threading.current_thread():
+            self._thread.join()
