@@ -42,7 +42,7 @@ def bare_delegate(backend, library=None, options=None):
     library, device = resolve(options)
     context, functions = open_context(device, any_thread=True), library.functions
     if backend == "opencl" and library.patched:
-        functions.TfLiteGpuDelegateUseOpenCl(device.handle, context.handle)
+        functions.TfLiteGpuDelegateUseOpenCl(device.handle, context.open())
     native = functions.TfLiteGpuDelegateV2Create(to_struct(options, backend))
     return types.SimpleNamespace(_get_native_delegate_pointer=lambda: address_of(native)), context
 

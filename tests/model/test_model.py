@@ -8,7 +8,7 @@ import pytest
 
 import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.graph.writer import ModelWriter
-from tflite_gpu_cffi.model import loading
+from tflite_gpu_cffi.model import opening
 
 from ..conftest import script
 from ..graphs import Graph, assert_close, on_cpu, run, small_net
@@ -216,7 +216,7 @@ def test_fastest_times_every_back_end_once(monkeypatch):
         timed.append(call())
         return [[3.0, 1.0, 2.0][len(timed) - 1]]
 
-    monkeypatch.setattr(loading, "sample_times", fake_clock)
+    monkeypatch.setattr(opening, "sample_times", fake_clock)
     for _ in range(2):
         assert tg.load(CASE.content, backend="fastest").report.backend == "opencl"
     assert len(timed) == 3

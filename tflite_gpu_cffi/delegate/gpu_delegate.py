@@ -14,6 +14,7 @@ from ..devices.gl_contexts import CallersContext
 from ..errors import ClosedError, OptionError
 from . import options as _options
 from .attachment import Attacher
+from .options import backend_name, copied
 from .report import Report
 
 
@@ -36,17 +37,10 @@ class DelegateFactory(Protocol):
     def create(self, runtime_flavor: RuntimeFlavor) -> Delegate: ...
 
 
-def copied(options: _options.Options | None) -> _options.Options:
-    if options is not None and not isinstance(options, _options.Options):
-        raise OptionError(f"options must be a GpuDelegateFactory.Options, not {options!r}.")
-    return _options.Options() if options is None else options.copy()
-
-
 def resolve(options: _options.Options) -> tuple[Library, Device]:
     """The library and the device that these options lead to."""
-    library, backend = find_library(options.get_library()), options.get_force_backend()
-    name = backend.name.lower() if backend else None
-    return library, choose(name, options.get_device(), library.patched)
+    library = find_library(options.get_library())
+    return library, choose(backend_name(options), options.get_device(), library.patched)
 
 
 class GpuDelegate:

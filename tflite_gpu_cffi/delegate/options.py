@@ -225,6 +225,17 @@ def _priorities(values: Iterable[int]) -> tuple[InferencePriority, ...]:
     return (*chosen, *[InferencePriority.AUTO] * (3 - len(chosen)))
 
 
+def copied(options: Options | None) -> Options:
+    if options is not None and not isinstance(options, Options):
+        raise OptionError(f"options must be a GpuDelegateFactory.Options, not {options!r}.")
+    return Options() if options is None else options.copy()
+
+
+def backend_name(options: Options) -> str | None:
+    backend = options.get_force_backend()
+    return backend.name.lower() if backend else None
+
+
 def to_struct(options: Options, backend: str) -> CData:
     """A ``TfLiteGpuDelegateOptionsV2*`` that keeps its strings alive."""
     memory = ffi.new("char[]", _STRUCT_ROOM)

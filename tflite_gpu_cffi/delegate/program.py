@@ -51,7 +51,7 @@ def _without_special_kernels(options: Options) -> Options:
 class _Port:
     """An input or output. Values pass through ``staging`` where that is needed or faster."""
 
-    def __init__(self, tensor: Tensor, frames: int, context: Context) -> None:
+    def __init__(self, tensor: Tensor, native: CData, frames: int, context: Context) -> None:
         assert tensor.dtype is not None
         self.tensor, self.dtype, self.quantization = tensor, tensor.dtype, tensor.quantization
         pinned = context.pinned_bytes(frames * tensor.size * 4)
@@ -60,7 +60,8 @@ class _Port:
         floats.fill(0)
         self.staging: Array = floats.reshape(frames, *tensor.shape)
         self.slots: list[Array] = [self.staging[frame, ...] for frame in range(frames)]
-        self.native: CData = None
+        self.native = native
+        self.aim(self.staging)
 
     def aim(self, array: Array) -> None:
         self.native.data = ffi.from_buffer(array)
@@ -101,8 +102,8 @@ class Program:
         steps = plan.steps()
         fed = {step.options["tensor"]: step for step in steps if "tensor" in step.options}
         self.frames, self.inputs, self.outputs = frames, list(fed), list(plan.outputs)
-        self._inputs = [_Port(graph.tensors[t], frames, context) for t in self.inputs]
-        self._outputs = [_Port(graph.tensors[t], frames, context) for t in self.outputs]
+        self._inputs: list[_Port] = []
+        self._outputs: list[_Port] = []
         self._constants: list[CData] = []
         self._native = native = StandIn(backend.library.functions)
         self._lock = lock = threading.RLock()
@@ -118,20 +119,23 @@ class Program:
         self._release = owned_by(self, "delegate", free)
         try:
             if steps:
-                self._compile(backend, steps, list(fed.values()), list(plan.outputs.values()))
+                self._compile(backend, steps, list(plan.outputs.values()))
+                self._inputs = [self._port(graph.tensors[t], fed[t], context) for t in fed]
+                self._outputs = [
+                    self._port(graph.tensors[t], step, context) for t, step in plan.outputs.items()
+                ]
+                self._try_out(steps, context)
         except BaseException:
             self.close()
             raise
 
-    def _compile(
-        self, backend: Backend, steps: list[Step], inputs: list[Step], outputs: list[Step]
-    ) -> None:
+    def _compile(self, backend: Backend, steps: list[Step], outputs: list[Step]) -> None:
         library, context, native = backend.library, backend.context, self._native
 
         def build(options: Options) -> None:
             context.call(native.free)
             if library.patched and isinstance(context, OpenClContext):
-                library.functions.TfLiteGpuDelegateUseOpenCl(context.device.handle, context.handle)
+                library.functions.TfLiteGpuDelegateUseOpenCl(context.device.handle, context.open())
             context.call(native.build, steps, outputs, to_struct(options, context.device.backend))
 
         if isinstance(context, OpenClContext):
@@ -146,9 +150,12 @@ class Program:
             )
         else:
             build(backend.options.copy().set_serialization_params(None, None))
-        for port, step in zip(self._inputs + self._outputs, inputs + outputs):
-            port.native = native.tensors[step]
-            port.aim(port.staging)
+
+    def _port(self, tensor: Tensor, step: Step, context: Context) -> _Port:
+        return _Port(tensor, self._native.tensors[step], self.frames, context)
+
+    def _try_out(self, steps: list[Step], context: Context) -> None:
+        native = self._native
         for step in steps:
             if "data" in step.options:
                 self._constants.append(ffi.from_buffer(np.array(step.options["data"], order="C")))

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import glob
 import logging
 import os
+import threading
 from typing import Iterator
 
-from ..errors import NoDeviceError
+from ..errors import Error, NoDeviceError
 from . import egl, opencl
-from .base import Context, Device
+from .base import Context, Device, process
 from .gl_contexts import CallersContext, FreeContext, OwnContext, callers_context
 
 BACKENDS = ("opencl", "opengl")
 TITLES = {"opencl": "OpenCL", "opengl": "OpenGL", "cpu": "CPU"}
 _DRIVERS = {"opencl": "mesa-opencl-icd", "opengl": "libegl-mesa0 libgl1-mesa-dri"}
+
+_choosing = threading.RLock()
 
 log = logging.getLogger("tflite_gpu_cffi")
 
@@ -77,6 +81,15 @@ def choose(backend: str | None, wanted: int | str | None, patched: bool = True) 
 
     ``wanted`` is an index among a back end's devices, or a part of a device's name.
     """
+    process.enter()
+    with _choosing:
+        device = _best(backend, wanted, patched)
+        if not device.hardware:
+            _notice_once(device)
+    return device
+
+
+def _best(backend: str | None, wanted: int | str | None, patched: bool) -> Device:
     software, reasons = [], []
     for name in [backend] if backend else BACKENDS:
         found = []
@@ -95,7 +108,6 @@ def choose(backend: str | None, wanted: int | str | None, patched: bool = True) 
         no_driver = f"no driver has a device (Mesa's: sudo apt-get install {_DRIVERS[name]})"
         reasons.append(f"{TITLES[name]}: {'; '.join(found) or no_driver}.")
     if software:  # Mesa's OpenGL, which comes last, compiles far faster than its OpenCL
-        _notice_once(software[-1])
         return software[-1]
     what = "usable GPU" if wanted is None else f"usable GPU that matches device={wanted!r}"
     raise NoDeviceError(" ".join([f"There is no {what}.", *reasons, access_advice() or ""]).strip())
@@ -112,3 +124,28 @@ def open_context(device: Device, any_thread: bool, thread_bound: bool = False) -
     if any_thread:
         return FreeContext.shared(device, thread_bound)
     return callers_context() or OwnContext(device)
+
+
+@contextlib.contextmanager
+def head_start(backend: str | None, wanted: int | str | None) -> Iterator[None]:
+    """Start the driver that ``choose`` is about to need, on a thread: it takes 0.1 to 0.3 s."""
+    held = []
+
+    def start() -> None:
+        with contextlib.suppress(Error):  # the caller will meet the same error
+            process.enter()
+            with _choosing:
+                device = _best(backend, wanted, True)
+            if device.backend == "opencl":
+                held.append(opencl.OpenClContext.shared(device))
+                held[0].open()
+
+    thread = threading.Thread(target=start, name="tflite-gpu")
+    with contextlib.suppress(RuntimeError):  # Python is exiting
+        thread.start()
+    try:
+        yield
+    finally:
+        if thread.ident:
+            thread.join()
+        held.clear()

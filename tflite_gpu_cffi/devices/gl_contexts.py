@@ -58,17 +58,17 @@ class FreeContext(Context):
     def sibling(self) -> FreeContext:
         return FreeContext(self.device, self._thread_bound)
 
-    def _run(self, function: Callable[..., T], *args: Any) -> T:
+    def _run(self, function: Callable[..., T], args: tuple[Any, ...]) -> T:
         with self._lock:
             return egl.under(self.device.handle, self._handle, function, *args)
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
         try:
             if not self._thread_bound:
-                return self._run(function, *args)
+                return self._run(function, args)
         except egl.BindError:  # a thread cannot use EGL while a GLX context is current on it
             pass
-        return self._worker.call(self._run, function, *args)
+        return self._worker.call(lambda: self._run(function, args))
 
     def dispose(self, function: Callable[[], None]) -> None:
         self.call(function)

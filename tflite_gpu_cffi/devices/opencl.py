@@ -109,9 +109,9 @@ class OpenClContext(Context):
     """OpenCL has no thread rule. Drivers allow few contexts, so all models share one."""
 
     def __init__(self, device: Device) -> None:
-        cl, error = _loader(), ffi.new("int32_t*")
-        self.device = device
+        cl, self.device, self._opening = _loader(), device, threading.RLock()
         made: list[CData] = []
+        self._made = made
 
         def free() -> None:
             for release, handle in zip((cl.clReleaseContext, cl.clReleaseCommandQueue), made):
@@ -119,12 +119,19 @@ class OpenClContext(Context):
                     release(handle)
 
         owned_by(self, "OpenCL context", free)
-        made.append(cl.clCreateContext(ffi.NULL, 1, [device.handle], ffi.NULL, ffi.NULL, error))
-        if made[0]:
-            made.append(cl.clCreateCommandQueue(made[0], device.handle, 0, error))
+
+    def open(self) -> CData:
+        """The ``cl_context``. Making it is slow, so that waits until it is needed."""
+        cl, error, null = _loader(), ffi.new("int32_t*"), ffi.NULL
+        device, made = self.device.handle, self._made
+        with self._opening:
+            if not (made and made[0]):
+                made[:] = [cl.clCreateContext(null, 1, [device], null, null, error)]
+            if made[0] and not any(made[1:]):
+                made[1:] = [cl.clCreateCommandQueue(made[0], device, 0, error)]
         if error[0]:
-            raise NoDeviceError(f"Cannot open {device}: OpenCL error {error[0]}.")
-        self.handle, self._queue = made
+            raise NoDeviceError(f"Cannot open {self.device}: OpenCL error {error[0]}.")
+        return made[0]
 
     @staticmethod
     def shared(device: Device) -> OpenClContext:
@@ -137,8 +144,8 @@ class OpenClContext(Context):
     def pinned_bytes(self, size: int) -> NDArray[Any] | None:
         if self.device.memory is None:
             return None
-        cl, null, queue = _loader(), ffi.NULL, self._queue
-        buffer = cl.clCreateBuffer(self.handle, _ALLOC_HOST_PTR, size, null, null)
+        cl, null, handle, queue = _loader(), ffi.NULL, self.open(), self._made[1]
+        buffer = cl.clCreateBuffer(handle, _ALLOC_HOST_PTR, size, null, null)
         if not buffer:
             return None
         start = cl.clEnqueueMapBuffer(

@@ -1,114 +1,30 @@
-"""``load()``: from a file and a few choices to a checked model."""
+"""``load()``: its arguments, and nothing that would delay the driver's start."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-import logging
 import os
-import statistics
-from typing import Any, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Sequence
 
-from ..cache import Cache, digest
-from ..delegate.gpu_delegate import copied, resolve
-from ..delegate.options import InferencePreference, Options, PathLike, flag
-from ..devices.choice import BACKENDS
-from ..errors import LibraryNotFoundError, NoDeviceError, NothingDelegatedError, OptionError
-from ..graph.rules import Rule
-from ..graph.source import Array, Shape
-from .accuracy import TOLERANCE, probe_inputs
-from .arrays import as_dtype, as_shape, in_order, shape_error, split_item
+from ..delegate.options import Options, PathLike, backend_name, copied, flag
+from ..devices.choice import BACKENDS, head_start
+from ..errors import OptionError
 from .files import ModelSource, read_model
-from .model import Model
-from .session import Session, Setup
-from .timing import sample_times
-from .verdict import Verdict, memo_key, verified_session
+
+if TYPE_CHECKING:
+    from ..graph.source import Shape
+    from .model import Model
 
 BACKEND_CHOICES = ("auto", *BACKENDS, "cpu", "fastest")
+_PRECISIONS = ("fp32", "fp16")
 _MAX_THREADS = 4
-
-log = logging.getLogger("tflite_gpu_cffi")
 
 
 def _choice(name: str, value: Any, choices: Iterable[str]) -> str:
     if not (isinstance(value, str) and value.lower() in choices):
         raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
     return value.lower()
-
-
-def _on(setup: Setup, backend: str, tune: bool) -> Setup:
-    """The setup with the library and the device for a back end."""
-    if backend == "cpu":
-        return setup
-    options = setup.options.copy()
-    if backend != "auto":
-        options.set_force_backend(backend)
-    library, device = resolve(options)
-    if tune and device.hardware:
-        options.set_inference_preference(InferencePreference.SUSTAINED_SPEED)
-    return dataclasses.replace(setup, options=options, library=library, device=device)
-
-
-def _fastest(setup: Setup, shapes: Sequence[Shape] | None, tune: bool) -> Setup:
-    candidates = [setup]
-    for backend in BACKENDS:
-        try:
-            candidate = _on(setup, backend, tune)
-        except (NoDeviceError, LibraryNotFoundError) as error:
-            log.info("%s", error)
-        else:
-            candidates.append(candidate)
-
-    def latency(candidate: Setup) -> float:
-        with Session(candidate, shapes) as session:
-            if candidate.device and not session.kernels:
-                return float("inf")
-            (sample,) = probe_inputs(session.inputs, 1)
-            return statistics.median(sample_times(lambda: session.run(sample), 0.2))
-
-    cache = Cache.default(setup.options.is_cache_enabled())
-    key = digest("fastest", shapes, setup.threads, [memo_key(c) for c in candidates])
-    best = cache.get_json(key)
-    if best is None:
-        best = min(range(len(candidates)), key=lambda place: latency(candidates[place]))
-        cache.put_json(key, best)
-    return candidates[int(best)]
-
-
-def _fitted(session: Session, samples: list[Any]) -> list[list[Array]]:
-    fitted = []
-    for item in samples:
-        arrays, named = split_item(item, len(session.inputs))
-        frame = []
-        for info, value in zip(session.inputs, in_order(session.inputs, arrays, named)):
-            array = as_dtype(info, value)
-            shaped = as_shape(dataclasses.replace(info, shape_signature=info.shape), array)
-            if shaped is None:
-                raise shape_error(info, array)
-            frame.append(shaped)
-        fitted.append(frame)
-    return fitted
-
-
-def _open(
-    setup: Setup, shapes: Sequence[Shape] | None, verify: bool, samples: list[Any]
-) -> tuple[Session, Verdict]:
-    if not (verify and setup.device):
-        return Session(setup, shapes), Verdict()
-    if not samples:
-        return verified_session(setup, shapes, lambda session: probe_inputs(session.inputs), "")
-    import pickle
-
-    key = digest(pickle.dumps(samples))
-    return verified_session(setup, shapes, lambda session: _fitted(session, samples), key)
-
-
-def _opencl_is_broken(session: Session) -> bool:
-    report = session.report()
-    failures = (Rule.BUILD.value.format(""), Rule.MISMATCH.value)
-    failed = any(node.reason.startswith(failures) for node in report.reasons)
-    return report.backend == "opencl" and failed and not report.gpu_nodes
 
 
 def _shapes(input_shapes: Any) -> list[Shape] | None:
@@ -154,7 +70,7 @@ def load(
     """
     backend = _choice("backend", backend, BACKEND_CHOICES)
     tune, chosen = options is None, copied(options)
-    if _choice("precision", precision, TOLERANCE) == "fp16":
+    if _choice("precision", precision, _PRECISIONS) == "fp16":
         chosen.set_precision_loss_allowed(True)
     chosen.set_device(chosen.get_device() if device is None else device)
     chosen.set_library(library or chosen.get_library())
@@ -167,34 +83,11 @@ def load(
     if num_threads is not None and not (isinstance(num_threads, int) and num_threads > 0):
         raise OptionError(f"num_threads must be None or a positive integer, not {num_threads!r}.")
     threads = num_threads or min(len(os.sched_getaffinity(0)), _MAX_THREADS)
-    setup = Setup(*read_model(model), signature, chosen, threads=threads)
-    try:
-        setup = _fastest(setup, shapes, tune) if backend == "fastest" else _on(setup, backend, tune)
-    except (NoDeviceError, LibraryNotFoundError) as error:
-        if not fallback:
-            raise
-        log.warning("Running on the CPU. %s", error)
-
+    name, content = read_model(model)
     own_samples = [] if samples is None else list(samples)
-    session, verdict = _open(setup, shapes, verify, own_samples)
-    if backend == "auto" and not chosen.get_force_backend() and _opencl_is_broken(session):
-        with contextlib.suppress(NoDeviceError):
-            other = _on(setup, "opengl", tune)
-            if other.device and other.device.hardware:
-                log.warning("OpenCL fails on %s, so OpenGL is used.", setup.device)
-                session.close()
-                setup, (session, verdict) = other, _open(other, shapes, verify, own_samples)
-    if setup.device and not session.kernels:
-        reasons = "; ".join(session.report().explanation())
-        message = f"{setup.name} has no node that can run on the GPU. {reasons}."
-        if not (fallback or backend == "fastest"):
-            session.close()
-            raise NothingDelegatedError(f"{message} With fallback=True it runs on the CPU.")
-        log.warning("%s", message)
-
     recipe = functools.partial(
         load,
-        setup.content,
+        content,
         backend=backend,
         precision=precision,
         fallback=fallback,
@@ -208,4 +101,20 @@ def load(
         num_threads=num_threads,
         options=options and options.copy(),
     )
-    return Model(session, verdict, lambda other: _open(setup, other, verify, [])[0], recipe)
+    wanted = backend if backend in BACKENDS else backend_name(chosen)
+    with contextlib.nullcontext() if backend == "cpu" else head_start(wanted, chosen.get_device()):
+        # The rest of the package is imported while the driver starts.
+        from ..cache import digest
+        from .opening import open_model
+        from .session import Setup
+
+        return open_model(
+            Setup(name, content, digest(content), signature, chosen, threads=threads),
+            shapes,
+            recipe,
+            backend=backend,
+            tune=tune,
+            fallback=fallback,
+            verify=verify,
+            samples=own_samples,
+        )

@@ -31,6 +31,7 @@ class Setup:
 
     name: str
     content: bytes = field(repr=False)
+    digest: str  # of the content
     signature: str | None = None
     options: Options = field(default_factory=Options)
     library: Library | None = None

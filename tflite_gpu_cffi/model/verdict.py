@@ -41,7 +41,7 @@ def memo_key(setup: Setup, *more: Any) -> str:
     """Covers all that a result on a device can depend on."""
     runtime, library = find_runtime(), setup.library and setup.library.identity
     facts = __version__, runtime.name, runtime.version, library, setup.device, setup.options
-    return digest(setup.content, facts, setup.signature, *more)
+    return digest(setup.digest, facts, setup.signature, *more)
 
 
 def _judge(session: Session, samples: Samples, verdict: Verdict) -> tuple[Verdict, bool]:
