@@ -130,17 +130,23 @@ def _extension(name: str) -> CData:
     return ffi.cast(name, loaders()[0].eglGetProcAddress(name.encode()))
 
 
-def devices() -> Iterator[Device]:
-    """EGL's devices, then Mesa's surfaceless one if it is another. Each is opened on demand."""
-    process.enter()
-    query, get_display = _extension("eglQueryDevicesEXT"), _extension("eglGetPlatformDisplayEXT")
-    if not get_display:
-        return
+@functools.lru_cache(maxsize=None)
+def _native_devices() -> tuple[CData, ...]:
+    query = _extension("eglQueryDevicesEXT")
     found, count = ffi.new("void*[]", _MOST), ffi.new("int32_t*")
     if query:
         query(_MOST, found, count)
+    return tuple(found[0 : count[0]])
+
+
+def devices() -> Iterator[Device]:
+    """EGL's devices, then Mesa's surfaceless one if it is another. Each is opened on demand."""
+    process.enter()
+    get_display = _extension("eglGetPlatformDisplayEXT")
+    if not get_display:
+        return
     seen = []
-    for native in found[0 : count[0]]:
+    for native in _native_devices():
         device = _probe(get_display(_PLATFORM_DEVICE, native, ffi.NULL))
         if device:
             seen.append(device)
