@@ -30,7 +30,12 @@ def _evaluating(prepare: CData, invoke: CData) -> CData:
 
     @guarded("int(TfLiteContext*, TfLiteNode*)")
     def evaluate(context: CData, node: CData) -> int:
-        return int(prepare(context, node) or invoke(context, node))
+        status = prepare(context, node)
+        for index in ints(node.outputs):  # some ops do not size an output that has a shape already
+            tensor = context.tensors[index]
+            if not (status or tensor.data):
+                status = resize_tensor(context, index, ints(tensor.dims))
+        return int(status or invoke(context, node))
 
     return evaluate
 
