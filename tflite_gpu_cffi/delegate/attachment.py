@@ -34,6 +34,7 @@ class Placement:
     ops: dict[int, str]
     reasons: dict[int, str]
     device: Device | None
+    graph: Graph | None = None  # kept only for a reference, whose constants die with it
     kernels: list[weakref.ref[Kernel]] = field(default_factory=list)
     partitions: list[TfLiteDelegateParams] = field(default_factory=list)
 
@@ -51,18 +52,18 @@ class Attacher:
         device: Device | None = None,
         *,
         any_thread: bool = False,
-        exact_weights: bool = False,
+        reference: bool = False,
         subgraph: int | None = None,
         excluded: Mapping[int, str] | None = None,
     ) -> None:
         self.options, self.library, self.device = options, library, device
         self.placements: dict[int, Placement] = {}  # by subgraph, for the latest interpreter
         self.closed = False
-        self._any_thread = any_thread
+        self._any_thread, self._reference = any_thread, reference
         self._subgraph, self._excluded = subgraph, excluded or {}
         self._bodies: set[int] = set()
         self._seen: set[int] = set()
-        self._float_weights = FloatWeights(exact_weights)
+        self._float_weights = FloatWeights(always=reference)
 
     def new_struct(self) -> TfLiteDelegate:
         struct = TfLiteDelegate()
@@ -87,6 +88,7 @@ class Attacher:
         reason = Rule.CONTROL_FLOW if in_body else Rule.CPU_CHOSEN
         ops = {index: node.op for index, node in graph.nodes.items()}
         placement = Placement(ops, dict.fromkeys(ops, reason.value), self.device)
+        placement.graph = graph if self._reference else None
         if not in_body and self._subgraph in (None, subgraph.index):
             self._take_nodes(context, subgraph, graph, placement)
         self._float_weights.give(context.raw, graph, placement.reasons)
@@ -118,6 +120,10 @@ class Attacher:
         placement.device = backend.context.device
         context.replace_nodes([index for nodes in programs for index in nodes], make_kernel)
 
+    def precision_on(self, device: Device | None) -> str:
+        half = device is not None and device.fp16 and self.options.is_precision_loss_allowed()
+        return "fp16" if half else "fp32"
+
     def report(self, *subgraphs: int) -> Report:
         """For these subgraphs, or for all."""
         placements = [self.placements[index] for index in subgraphs or sorted(self.placements)]
@@ -129,12 +135,11 @@ class Attacher:
                 if kernel.cpu_reason:
                     reasons.update(dict.fromkeys(kernel.nodes, kernel.cpu_reason))
             left += [CpuNode(i, op, reasons[i]) for i, op in placement.ops.items() if i in reasons]
-        half = device is not None and device.fp16 and self.options.is_precision_loss_allowed()
         return Report(
             backend=device.backend if device else "cpu",
             device=device.name if device else "CPU",
             software=device is not None and not device.hardware,
-            precision="fp16" if half else "fp32",
+            precision=self.precision_on(device),
             gpu_nodes=sum(len(placement.ops) for placement in placements) - len(left),
             partitions=tuple(p.copy() for placement in placements for p in placement.partitions),
             reasons=tuple(left),

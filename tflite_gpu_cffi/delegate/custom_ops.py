@@ -13,7 +13,7 @@ from ..abi.context import DTYPES, array_of, resize_tensor
 from ..errors import ModelError
 from ..graph.source import Shape
 from ..graph.steps import SAME
-from ..graph.windows import MEDIAPIPE_TRANSPOSE_CONV
+from ..graph.windows import MEDIAPIPE_TRANSPOSE_CONV, same_cut
 from .op_options import read_options
 
 
@@ -32,7 +32,7 @@ def _geometry(context: CData, node: CData) -> tuple[Shape, list[tuple[int, int]]
         raise ModelError(f"A {MEDIAPIPE_TRANSPOSE_CONV} node has operands that do not fit it.")
     sizes, walks = [], []
     for size, window, stride in zip(shapes[0][1:3], shapes[1][1:3], strides):
-        cut = max(window - (size - 1) % stride - 1, 0) if options["padding"] == SAME else 0
+        cut = same_cut(size, window, stride) if options["padding"] == SAME else 0
         sizes.append((size - 1) * stride + window - cut)
         walks.append((stride, cut // 2))
     return (shapes[0][0], *sizes, shapes[1][0]), walks

@@ -22,6 +22,10 @@ _IGNORE_SCALES = (MOVES - {"CONCATENATION"}) | {
 }
 
 
+def has_lowering(op: str) -> bool:
+    return op in LOWERINGS
+
+
 def _check_tensor(tensor: Tensor, target: Target) -> None:
     quantization = tensor.quantization
     if tensor.variable:
@@ -54,7 +58,7 @@ class _Lowerer:
 
     def add(self, node: Node) -> None:
         tensors = self.graph.tensors
-        if node.op not in LOWERINGS:
+        if not has_lowering(node.op):
             raise Refused(Rule.OP)
         if not node.static:
             raise Refused(Rule.DYNAMIC)

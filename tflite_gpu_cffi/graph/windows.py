@@ -69,6 +69,11 @@ def _convolution(call: Call) -> Step:
     return joined(parts, CHANNELS)
 
 
+def same_cut(size: int, window: int, stride: int) -> int:
+    """The rows that SAME takes off a transposed convolution, going by its input's size."""
+    return max(window - (size - 1) % stride - 1, 0)
+
+
 @lowers("TRANSPOSE_CONV", MEDIAPIPE_TRANSPOSE_CONV)
 def _transpose_convolution(call: Call) -> Step:
     builtin = call.node.op == "TRANSPOSE_CONV"
@@ -83,7 +88,7 @@ def _transpose_convolution(call: Call) -> Step:
         skip = max((windows - 1) * stride + window - shape[axis], 0) // 2
         wanted[axis] = range(skip, skip + shape[axis])
         # The delegate works out SAME padding from the input's size, which is right only by luck.
-        its_skip = max(window - (size - 1) % stride - 1, 0) // 2
+        its_skip = same_cut(size, window, stride) // 2
         same_fits &= skip == its_skip and shape[axis] == size * stride and window > stride
 
     def convolve(size: list[int], bias: Array, padding: int) -> Step:

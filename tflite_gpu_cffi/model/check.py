@@ -42,7 +42,7 @@ def cpu_results(session: Session, samples: Sequence[Sequence[Array]]) -> list[li
 def compare(
     session: Session, results: Sequence[Sequence[Array]], expected: Sequence[Sequence[Array]]
 ) -> Comparison:
-    precision, errors, within = session.report().precision, [], []
+    precision, errors, within = session.precision, [], []
     for place, info in enumerate(session.outputs):
         pairs = [(got[place], wanted[place]) for got, wanted in zip(results, expected)]
         quantized = info.quantization is not None
@@ -59,7 +59,7 @@ def agree(
     Some outputs magnify rounding on some frame. Those must be off by far less, on average, than
     the frames differ from each other.
     """
-    precision = session.report().precision
+    precision = session.precision
     quantized = any(
         t.quantization and t.data is None for t in session.kernels[0].graph.tensors.values()
     )
@@ -113,7 +113,7 @@ def _failing(
 
 def guilty_nodes(session: Session, sample: Sequence[Array]) -> set[int]:
     """The nodes that the GPU gets wrong. None, if rounding explains what the outputs show."""
-    random, precision = np.random.default_rng(1), session.report().precision
+    random, precision = np.random.default_rng(1), session.precision
     moved = [
         np.asarray(x * random.normal(1, _NUDGE, x.shape), x.dtype) if x.dtype.kind == "f" else x
         for x in sample

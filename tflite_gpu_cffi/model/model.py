@@ -28,12 +28,12 @@ from .arrays import (
 )
 from .lanes import Lanes
 from .session import Session
+from .shapes import OtherShapes
 from .verdict import Verdict
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-_OTHER_SHAPES = 4  # sessions kept for input shapes besides the first
 _MANY_FRAMES, _MANY_SECONDS = 128, 0.25  # of streaming, done or in sight, that earn batches
 
 
@@ -55,10 +55,10 @@ class Model:
             verified=verdict.verified,
             verification=verdict.text,
         )
-        self._session, self._open_session, self._recipe = session, open_session, recipe
+        self._session, self._recipe = session, recipe
         self._shapes = [info.shape for info in self.inputs]
         self._result = outputs_type(tuple(places_by_name(self.outputs).items()))
-        self._others: dict[tuple[Shape, ...], Session] = {}
+        self._others = OtherShapes(session, open_session)
         self._lanes, self._streamed = Lanes(session), 0
         self._executor: ThreadPoolExecutor | None = None
         self._lock = threading.RLock()
@@ -97,15 +97,9 @@ class Model:
         shapes = [x.shape for x in shaped]
         if shapes == self._shapes:
             return self._result(self._session.run(shaped))
-        process.enter()
-        with self._lock:
-            self._check_open()
-            key = tuple(shapes)
-            session = self._others.pop(key) if key in self._others else self._open_session(shapes)
-            self._others[key] = session
-            if len(self._others) > _OTHER_SHAPES:
-                self._others.pop(next(iter(self._others))).close()
-            return self._result(session.run(shaped))
+        if self._others.should_split(tuple(shapes)):
+            return self._run_leading_batch(shaped)
+        return self._result(self._others.run(shaped))
 
     def _run_leading_batch(self, arrays: list[Array]) -> Outputs:
         if len({x.shape[:1] for x in arrays}) > 1 or not all(map(is_batch, self.inputs, arrays)):
@@ -210,10 +204,8 @@ class Model:
             executor.shutdown(not threading.current_thread().name.startswith("tflite-gpu-submit"))
         self._closed = True
         self._lanes.close()
-        with self._lock:
-            for session in (self._session, *self._others.values()):
-                session.close()
-            self._others.clear()
+        self._others.close()
+        self._session.close()
 
     def __enter__(self) -> Model:
         return self

@@ -19,7 +19,7 @@ from ..delegate.program import Program
 from ..delegate.report import Report
 from ..devices.base import Device, process
 from ..errors import ClosedError, Error, InputError, ModelError, OptionError
-from ..graph.source import Array, Shape
+from ..graph.source import Array, Graph, Shape
 from .arrays import TensorInfo
 from .files import unreadable
 from .runtime import find_runtime
@@ -107,7 +107,7 @@ class Session:
             setup.library,
             None if reference else setup.device,
             any_thread=True,
-            exact_weights=reference,
+            reference=reference,
             subgraph=self.subgraph,
             excluded=setup.excluded,
         )
@@ -155,6 +155,17 @@ class Session:
     @property
     def kernels(self) -> list[Kernel]:
         return self.attacher.placements[self.subgraph].live_kernels()
+
+    @property
+    def graph(self) -> Graph:
+        """A reference's nodes and tensors. Its constants can be read while it is open."""
+        graph = self.attacher.placements[self.subgraph].graph
+        assert graph
+        return graph
+
+    @property
+    def precision(self) -> str:
+        return self.attacher.precision_on(self.setup.device)
 
     def report(self) -> Report:
         return self.attacher.report(self.subgraph)

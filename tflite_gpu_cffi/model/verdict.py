@@ -57,7 +57,7 @@ def _judge(session: Session, samples: Samples, verdict: Verdict) -> tuple[Verdic
         return dataclasses.replace(
             verdict, verified=True, text=f"matches the CPU to {worst}"
         ), False
-    if session.report().precision == "fp16":
+    if session.precision == "fp16":
         return dataclasses.replace(verdict, needs_fp32=True), True
     guilty = next(filter(None, (guilty_nodes(session, sample) for sample in inputs)), None)
     if guilty:
