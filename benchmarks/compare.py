@@ -15,7 +15,7 @@ import numpy as np
 import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.model.accuracy import relative_error
 from tflite_gpu_cffi.model.survey import stream_rate
-from tflite_gpu_cffi.model.timing import sample_times
+from tflite_gpu_cffi.timing import sample_times
 
 from . import contenders
 from .architectures import ARCHITECTURES
@@ -56,6 +56,7 @@ def streams(models, content, x, expected, calls):
     for backend, model in models.items():
         count = int(np.clip(1.5e6 / calls[backend], 100, 4000))
         found[f"map {backend}"] = 1e6 / stream_rate(model, [x], count)
+        list(model.map(x for _ in range(4 * BATCH)))  # as stream_rate warms up
         start = time.perf_counter()
         for last in model.map(x for _ in range(count)):  # noqa: B007
             pass

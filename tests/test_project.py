@@ -12,6 +12,7 @@ LAYERS = {
     "errors": 0,
     "abi": 1,
     "cache": 1,
+    "timing": 1,
     "devices": 2,
     "graph": 3,
     "delegate": 3,

@@ -1,11 +1,15 @@
+import dataclasses
 import itertools
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
+from tflite_gpu_cffi.delegate.program import Program
+from tflite_gpu_cffi.devices import opencl
 from tflite_gpu_cffi.model import lanes
 from tflite_gpu_cffi.model import model as model_module
 from tflite_gpu_cffi.model.session import Whole
@@ -148,3 +152,37 @@ def test_batches_shrink_to_fit_the_memory(model, batches, monkeypatch):
     monkeypatch.setattr(lanes, "_free_memory", lambda: 1 << 20)
     assert_close([y for (y,) in model.map(FRAMES, batch=32)], ANSWERS)
     assert 1 < max(batches) < 16
+
+
+@pytest.fixture
+def with_own_memory(monkeypatch):
+    """Mesa's OpenCL as a graphics card, which gets pinned memory."""
+    (device,) = [dataclasses.replace(d, memory=1 << 32) for d in opencl.devices() if not d.problem]
+    monkeypatch.setattr(opencl, "devices", lambda: (device,))
+    monkeypatch.setattr(opencl, "_contexts", weakref.WeakValueDictionary())
+
+
+def test_streams_take_turns_with_one_ring_of_pinned_memory(with_own_memory, monkeypatch):
+    in_place, run = [], Program.run
+
+    def spy(self, *frames, rows=()):
+        in_place.append(bool(rows))
+        run(self, *frames, rows=rows)
+
+    monkeypatch.setattr(Program, "run", spy)
+    with tg.load(CASE.content, backend="opencl") as model:
+        counts = []
+        for frames in (FRAMES, [x[0] for x in FRAMES], FRAMES):
+            in_place.clear()
+            assert_close([y for (y,) in model.map(in_one_buffer(frames), batch=4)], ANSWERS)
+            assert any(in_place)
+            counts.append(tg.live_objects()["pinned buffer"])
+        assert counts == [counts[0]] * 3
+
+
+def test_two_streams_at_once_do_not_share_a_ring(model):
+    streams = [model.map(in_one_buffer(frames * 2), batch=3) for frames in (FRAMES, FRAMES[::-1])]
+    for results, *expected in zip(zip(*streams), ANSWERS * 2, ANSWERS[::-1] * 2):
+        assert_close([y for (y,) in results], expected)
+    for stream in streams:
+        stream.close()

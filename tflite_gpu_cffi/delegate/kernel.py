@@ -17,6 +17,7 @@ from ..graph.source import Array, Graph
 from .program import Backend, Program
 from .stand_in import BuildError
 from .subgraph import Subgraph
+from .tuning import compiled
 
 log = logging.getLogger("tflite_gpu_cffi")
 
@@ -65,7 +66,7 @@ class Kernel:
             self.program.close()
         self.program, self.cpu_reason = None, None
         try:
-            self.program = Program(self.backend, self.graph, self.nodes)
+            self.program = compiled(self.backend, self.graph, self.nodes)
         except BuildError as error:
             self.cpu_reason = Rule.RESIZED.value.format(error)
             log.warning("%d nodes run on the CPU: %s.", len(self.nodes), self.cpu_reason)

@@ -9,6 +9,7 @@ from ..graph.rules import Rule
 from ..graph.source import Graph, Node
 from .program import Backend, Program
 from .stand_in import BuildError
+from .tuning import compiled
 
 Partition = Tuple[int, ...]
 
@@ -92,7 +93,7 @@ def plan(
             rejected = _unwanted(graph, candidates, limit)
             for nodes in [] if rejected else candidates:
                 try:
-                    built[nodes] = built.get(nodes) or Program(backend, graph, nodes)
+                    built[nodes] = built.get(nodes) or compiled(backend, graph, nodes)
                 except BuildError as error:
                     computed = [index for index in nodes if not graph.is_folded(graph.nodes[index])]
                     rejected.update(_culprits(backend, graph, computed, str(error)))

@@ -14,6 +14,7 @@ from ..devices.base import Context, owned_by, process
 from ..devices.opencl import OpenClContext
 from ..errors import ClosedError
 from ..graph.batching import batched, stacked
+from ..graph.folding import folded
 from ..graph.lowering import lower
 from ..graph.rules import Refused
 from ..graph.source import Array, Graph, Tensor
@@ -91,11 +92,13 @@ class Program:
         nodes: Iterable[int],
         frames: int = 1,
         cuts: Collection[int] = (),
+        fold: bool = False,
     ) -> None:
         process.enter()
         target, context = backend.target, backend.context
         try:
-            plan = batched(lower(graph, nodes, target, cuts), frames)
+            plan = lower(graph, nodes, target, cuts)
+            plan = batched(folded(plan) if fold else plan, frames)
             plan = worked_around(stacked(plan) if target.opengl else plan, target)
         except Refused as refusal:
             raise BuildError(str(refusal)) from None
@@ -166,12 +169,21 @@ class Program:
             if port.direct:
                 del port.staging, port.slots
 
+    def pinned_bytes(self, size: int) -> Array | None:
+        context = self._context
+        return context.pinned_bytes(size) if context else None
+
     def new_outputs(self) -> list[Array]:
         return [np.empty(port.tensor.shape, port.dtype) for port in self._outputs]
 
-    def run(self, *frames: tuple[Sequence[Array], Sequence[Array]]) -> None:
+    def run(
+        self, *frames: tuple[Sequence[Array], Sequence[Array]], rows: Sequence[Array] = ()
+    ) -> None:
         """Fill each frame's outputs from its inputs. Arrays are contiguous and of the tensors'
-        shapes and types."""
+        shapes and types.
+
+        ``rows`` saves a copy: for each input, a whole batch's memory that starts with the frames.
+        """
         process.enter()
         with self._lock:
             context, ins, outs = self._context, self._inputs, self._outputs
@@ -179,8 +191,12 @@ class Program:
                 raise ClosedError("The model is closed.")
             if not outs:
                 return
+            in_place = bool(rows) and not any(port.quantization for port in ins)
+            if self.frames > 1:
+                for place, port in enumerate(ins):
+                    port.aim(rows[place] if in_place else port.staging)
             for frame, (inputs, outputs) in enumerate(frames):
-                for port, array in zip(ins, inputs):
+                for port, array in zip(() if in_place else ins, inputs):
                     port.put(frame, array)
                 for port, array in zip(outs, outputs):
                     if port.direct:

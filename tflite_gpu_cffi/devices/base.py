@@ -91,7 +91,7 @@ def counted(kind: str) -> Callable[[], object]:
     return lambda: _live.pop(token)
 
 
-def owned_by(owner: object, kind: str, free: Callable[[], object]) -> Callable[[], None]:
+def owned_by(owner: object, kind: str, free: Callable[[], object]) -> weakref.finalize[[], Any]:
     """Run ``free`` once: when the result is called, ``owner`` is collected, or Python exits.
 
     A forked child frees nothing, as the objects are its parent's. At exit the newest goes

@@ -162,5 +162,6 @@ class OpenClContext(Context):
             free()
             return None
         array = np.frombuffer(ffi.buffer(start, size), np.uint8)
-        owned_by(array, "pinned buffer", free)
+        # Not at exit, when a daemon thread may still be writing to it.
+        owned_by(array, "pinned buffer", free).atexit = False
         return array

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import logging
+import math
 import queue
 import threading
+import weakref
 from typing import Sequence
 
 from ..cache import Cache
@@ -14,10 +17,11 @@ from ..delegate.program import Backend, Program
 from ..devices.gl_contexts import FreeContext
 from ..errors import Error
 from ..graph.source import Array, Graph
+from ..timing import sample_times
 from .accuracy import probe_inputs
 from .check import agree
+from .ring import Lease, Ring
 from .session import Session, Whole
-from .timing import sample_times
 from .verdict import memo_key
 
 MAX_BATCH = 32
@@ -50,6 +54,8 @@ class Lanes:
         self._session = session
         self._free: queue.SimpleQueue[Whole] = queue.SimpleQueue()
         self._all: list[Whole] = []
+        self._ring_places = 0
+        self._spare_ring: collections.deque[Ring] = collections.deque(maxlen=1)
         self._builder: threading.Thread | None = None
         self._lock = threading.Lock()
         self._closed = False
@@ -83,7 +89,12 @@ class Lanes:
         wanted = _OPENCL_LANES if device.backend == "opencl" and device.hardware else 1
         free = _free_memory()
         budget = min(device.memory or free, free) // _MEMORY_SHARE
-        size = min(forced_size or MAX_BATCH, budget // (wanted * _frame_bytes(kernel.graph)))
+        # A ring holds the batches in the lanes, the next one, and the one that is being read.
+        ring_batches = wanted + 2
+        inputs = sum(math.prod(info.shape) * info.dtype.itemsize for info in session.inputs)
+        each = wanted * _frame_bytes(kernel.graph) + (ring_batches + 1) * inputs
+        size = min(forced_size or MAX_BATCH, budget // each)
+        self._ring_places = ring_batches * size
         if size < 2:
             return
         cache = Cache.default(session.setup.options.is_cache_enabled())
@@ -130,9 +141,22 @@ class Lanes:
         finally:
             self._free.put(lane)
 
+    def lease_ring(self, may_make: bool) -> Lease | None:
+        """A ring for one stream. The next stream gets it once none of its frames is in use."""
+        try:
+            ring = self._spare_ring.pop()
+        except IndexError:
+            if not may_make or self._closed:
+                return None
+            ring = Ring(self._session.inputs, self._ring_places, self.size, self._all[0].program)
+        lease = Lease(ring)
+        weakref.finalize(lease, self._spare_ring.append, ring)
+        return lease
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
         self.wait()
+        self._spare_ring = collections.deque(maxlen=0)
         for lane in self._all:
             lane.program.close()

@@ -169,7 +169,8 @@ class Model:
         if in_memory:
             yield from pipelined(Ready(frames), lanes, self._run_frames)
         else:
-            source = ReadAhead(copied(frames, lanes), lanes.size)
+            shaped = (f if self._fit_exactly(f) else self._shaped(f) or f for f in frames)
+            source = ReadAhead(copied(shaped, lanes), lanes.size)
             yield from pipelined(source, lanes, self._run_frames)
 
     def submit(self, /, *arrays: Any, **named: Any) -> Future[Outputs]:

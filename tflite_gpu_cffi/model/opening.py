@@ -16,11 +16,11 @@ from ..devices.choice import BACKENDS
 from ..errors import LibraryNotFoundError, NoDeviceError, NothingDelegatedError
 from ..graph.rules import Rule
 from ..graph.source import Array, Shape
+from ..timing import sample_times
 from .accuracy import probe_inputs
 from .arrays import as_dtype, as_shape, in_order, shape_error, split_item
 from .model import Model
 from .session import Session, Setup
-from .timing import sample_times
 from .verdict import Verdict, memo_key, verified_session
 
 log = logging.getLogger("tflite_gpu_cffi")

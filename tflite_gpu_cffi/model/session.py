@@ -22,6 +22,7 @@ from ..errors import ClosedError, Error, InputError, ModelError, OptionError
 from ..graph.source import Array, Graph, Shape
 from .arrays import TensorInfo
 from .files import unreadable
+from .ring import side_by_side
 from .runtime import find_runtime
 
 
@@ -233,5 +234,6 @@ class Whole:
         pairs = [
             ([a[place] for place in self._input_places], program.new_outputs()) for a in frames
         ]
-        program.run(*pairs)
+        rows = side_by_side(frames)
+        program.run(*pairs, rows=[rows[place] for place in self._input_places] if rows else ())
         return [[results[place] for place in self._output_places] for _, results in pairs]

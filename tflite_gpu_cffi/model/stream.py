@@ -8,8 +8,6 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Callable, Generic, Iterator, Sequence, TypeVar
 
-import numpy as np
-
 from ..graph.source import Array
 from .lanes import Lanes
 
@@ -84,19 +82,15 @@ class ReadAhead(Generic[F]):
 
 
 def copied(frames: Iterator[list[Array]], lanes: Lanes) -> Iterator[list[Array]]:
-    """A source may write its next frame into the same array, so each is copied as it is read.
-
-    Its memory is used again once its batch has surely run, as fresh pages cost more than a copy.
-    """
-    ring: collections.deque[list[Array]] = collections.deque()
-    for frame in frames:
-        spare = ring.popleft() if len(ring) > (lanes.count + 2) * lanes.size else []
-        if [x.shape for x in spare] != [x.shape for x in frame]:
-            spare = [np.empty_like(x) for x in frame]
-        for copy, x in zip(spare, frame):
-            copy[...] = x
-        ring.append(spare)
-        yield spare
+    """A source may write its next frame into the same array, so each is copied as it is read."""
+    lease = None
+    for count, frame in enumerate(frames):
+        # A new ring takes as long as some batches do, so a short stream goes without.
+        lease = lease or lanes.lease_ring(may_make=count >= 2 * lanes.size)
+        if lease and [x.shape for x in frame] == lease.ring.shapes:
+            yield lease.copy(frame)
+        else:
+            yield [x.copy() for x in frame]
 
 
 def pipelined(

@@ -9,10 +9,10 @@ from typing import Any, Callable, Sequence
 import numpy as np
 
 from ..graph.source import Array
+from ..timing import sample_times
 from .accuracy import probe_inputs
 from .check import compare, cpu_results
 from .model import Model
-from .timing import sample_times
 
 
 def accuracy_of(model: Model, samples: Sequence[Sequence[Array]] = ()) -> list[dict[str, Any]]:

@@ -1,0 +1,62 @@
+"""Chooses between two ways to compile the same nodes, by a measurement that is kept."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Sequence
+
+import numpy as np
+
+from ..cache import Cache, digest
+from ..graph.folding import foldable
+from ..graph.lowering import lower
+from ..graph.rules import Refused
+from ..graph.source import Graph
+from ..timing import sample_times
+from .options import InferencePreference
+from .program import Backend, Program
+from .stand_in import BuildError
+
+_ROUNDS, _MIN_GAIN = 3, 1.03
+
+
+def _folding_is_faster(backend: Backend, graph: Graph, nodes: Sequence[int]) -> bool:
+    if not foldable(lower(graph, nodes, backend.target)):
+        return False
+    with contextlib.ExitStack() as stack:
+        plain, dense = (
+            stack.enter_context(contextlib.closing(Program(backend, graph, nodes, fold=fold)))
+            for fold in (False, True)
+        )
+
+        def seconds(program: Program) -> float:
+            tensors = [graph.tensors[t] for t in program.inputs]
+            frame = [np.zeros(t.shape, t.dtype) for t in tensors], program.new_outputs()
+            return float(np.median(sample_times(lambda: program.run(frame), 0.01)))
+
+        return bool(
+            np.median([seconds(plain) / seconds(dense) for _ in range(_ROUNDS)]) > _MIN_GAIN
+        )
+
+
+def compiled(backend: Backend, graph: Graph, nodes: Sequence[int]) -> Program:
+    """The faster program, for those who asked for sustained speed."""
+    options, device = backend.options, backend.context.device
+    sustained = options.get_inference_preference() == InferencePreference.SUSTAINED_SPEED
+    # In fp16, the product of two small weights could be lost.
+    if not sustained or (device.fp16 and options.is_precision_loss_allowed()):
+        return Program(backend, graph, nodes)
+    layers = [
+        (node.op, node.options, [graph.tensors[t].shape for t in node.inputs if t >= 0])
+        for node in map(graph.nodes.__getitem__, nodes)
+    ]
+    cache = Cache.default(options.is_cache_enabled())
+    key = digest("folding", device, backend.library.identity, options, layers)
+    fold = cache.get_json(key)
+    if fold is None:
+        try:
+            fold = _folding_is_faster(backend, graph, nodes)
+        except (BuildError, Refused):  # if the plain one failed, it will say why below
+            fold = False
+        cache.put_json(key, fold)
+    return Program(backend, graph, nodes, fold=fold)
