@@ -26,11 +26,22 @@ def milliseconds(code, repeats=3):
     return statistics.median(times[1:])
 
 
+def driver_alone(backend):
+    """No model at all: the floor under any start on that back end."""
+    opened = ".open()" * (backend == "opencl")
+    return (
+        "import numpy; from tflite_gpu_cffi.devices.choice import choose, open_context; "
+        f"open_context(choose({backend!r}, None), True){opened}"
+    )
+
+
 def main():
     import tflite_gpu_cffi as tg
 
     for code in ("import numpy", "import numpy, tflite_gpu_cffi"):
         print(f"{code}: {milliseconds(code, 7):.0f} ms")
+    for backend in ("opencl", "opengl"):
+        print(f"numpy and an empty {backend} context: {milliseconds(driver_alone(backend)):.0f} ms")
     for name in sys.argv[1:] or FIVE:
         path = f"samples/{name}.tflite"
         x = INPUT.format(shape=tg.load(path, backend="cpu").inputs[0].shape)

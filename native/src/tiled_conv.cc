@@ -1,6 +1,6 @@
 // Upstream gives each output a thread, which loads five vectors for every 16 multiplications and
-// sums all channels alone. Here a thread makes 2 pixels x 2 slices from half as many loads, and
-// the terms of a sum are dealt out among `parts` threads, so that a small image fills the GPU.
+// sums all channels alone. Here a thread makes 2 pixels x 2 or 4 slices from half as many loads,
+// and the terms of a sum are dealt out among `parts` threads, so that a small image fills the GPU.
 #include "tiled_conv.h"
 
 #include <any>
@@ -18,8 +18,8 @@ namespace {
 using namespace tflite::gpu;
 using namespace tflite::gpu::gl;
 
-constexpr int kLanes = 16, kTile = 4, kMostParts = 32;
-constexpr int kEnoughThreads = 48000;
+constexpr int kFewestTerms = 4, kMostParts = 32, kEnoughThreads = 48000;
+constexpr int kWideTerms = 64, kWideOutputs = 25000;  // from these on, a thread takes 4 slices
 constexpr int kUnroll = 4;  // so that the loads of several terms overlap
 
 // A term is one slice of four input channels, at one tap of the window.
@@ -32,7 +32,7 @@ constexpr char kTerm[] = R"({
     a = $input_data_0[at.x]$;
   if (UNPADDED || uint(x.y) < uint(IN_WIDTH) && uint(y.y) < uint(IN_HEIGHT))
     b = $input_data_0[at.y]$;
-  for (int s = 0; s < 2; ++s) {
+  for (int s = 0; s < SPAN; ++s) {
     int w = (min(slice + s, SLICES - 1) * TERMS + term) * 4;
     mat4 m = transpose(mat4($weights[w]$, $weights[w + 1]$, $weights[w + 2]$, $weights[w + 3]$));
     for (int c = 0; c < 4; ++c) {
@@ -46,17 +46,18 @@ constexpr char kTerm[] = R"({
 // It leaves one result in value_0 and its place in gid, as the code that is fused after it expects.
 constexpr char kShader[] = R"(
   int lane = int(gl_LocalInvocationID.x), part = int(gl_LocalInvocationID.y), term = part;
-  int first = int(gl_WorkGroupID.x) * 2 * LANES + lane, slice = 2 * gid.z;
+  int first = int(gl_WorkGroupID.x) * 2 * LANES + lane, slice = SPAN * gid.z;
   ivec2 pixels = min(first + ivec2(0, LANES), PIXELS - 1);
   ivec2 left = pixels % OUT_WIDTH * STRIDE_X - PAD_X, top = pixels / OUT_WIDTH * STRIDE_Y - PAD_Y;
-  highp mat4 sums = mat4(0);
+  highp vec4 sums[2 * SPAN];
+  for (int i = 0; i < 2 * SPAN; ++i) sums[i] = vec4(0);
   SUM_TERMS
-  for (int i = 0; i < 4; ++i) partial_sums[(i * PARTS + part) * LANES + lane] = sums[i];
+  for (int i = 0; i < 2 * SPAN; ++i) partial_sums[(i * PARTS + part) * LANES + lane] = sums[i];
   memoryBarrierShared();
   barrier();
   int pixel = first + part % 2 * LANES;
   gid = ivec3(pixel % OUT_WIDTH, pixel / OUT_WIDTH, slice + part / 2);
-  if (part >= 4 || pixel >= PIXELS || gid.z >= SLICES) return;
+  if (part >= 2 * SPAN || pixel >= PIXELS || gid.z >= SLICES) return;
   value_0 = $bias[gid.z]$;
   for (int i = 0; i < PARTS; ++i) value_0 += partial_sums[(part * PARTS + i) * LANES + lane];
 )";
@@ -82,13 +83,16 @@ class TiledConvolution : public NodeShader {
     const OHWI& window = attr.weights.shape;
     const int depth = DivideRoundUp(window.i, 4), terms = window.h * window.w * depth;
     if (!IsLargeGpu(*ctx.gpu_info) || ctx.input_shapes.size() != 1 || attr.groups != 1 ||
-        terms < kTile) {
+        terms < kFewestTerms) {
       return absl::UnimplementedError("Not a tiled convolution");
     }
     const auto &in = ctx.input_shapes[0], &out = ctx.output_shapes[0];
     const int pixels = out[1] * out[2], slices = DivideRoundUp(window.o, 4);
-    const int columns = DivideRoundUp(pixels, 2 * kLanes) * kLanes, rows = DivideRoundUp(slices, 2);
-    int parts = kTile;
+    const bool wide = terms >= kWideTerms && slices >= 4 && pixels >= kWideOutputs / slices;
+    const int span = wide ? 4 : 2, lanes = wide ? 8 : 16;
+    const int columns = DivideRoundUp(pixels, 2 * lanes) * lanes;
+    const int rows = DivideRoundUp(slices, span);
+    int parts = 2 * span;  // each result of a tile is finished by a thread of its own
     while (2 * parts <= std::min(terms, kMostParts) && columns * rows < kEnoughThreads / parts) {
       parts *= 2;
     }
@@ -99,7 +103,7 @@ class TiledConvolution : public NodeShader {
         {"STRIDE_X", attr.strides.w}, {"STRIDE_Y", attr.strides.h},
         {"DILATION_X", attr.dilations.w}, {"DILATION_Y", attr.dilations.h},
         {"PAD_X", attr.padding.prepended.w}, {"PAD_Y", attr.padding.prepended.h},
-        {"LANES", kLanes}, {"PARTS", parts}};
+        {"LANES", lanes}, {"SPAN", span}, {"PARTS", parts}};
     std::string source = absl::StrCat("const bool UNPADDED = ", unpadded ? "true;" : "false;");
     for (const auto& [name, size] : sizes) {
       absl::StrAppend(&source, "const int ", name, " = ", size, ";");
@@ -111,9 +115,9 @@ class TiledConvolution : public NodeShader {
     *code = {};
     code->objects.emplace_back("weights", MakeReadonlyObject(ConvertToPHWO4I4(attr.weights)));
     code->objects.emplace_back("bias", MakeReadonlyObject(bias));
-    code->shared_variables = {{"partial_sums", std::vector<float4>(kTile * parts * kLanes)}};
+    code->shared_variables = {{"partial_sums", std::vector<float4>(2 * span * parts * lanes)}};
     code->workload = uint3(columns, parts, rows);
-    code->workgroup = uint3(kLanes, parts, 1);
+    code->workgroup = uint3(lanes, parts, 1);
     code->source_code = source;
     code->input = IOStructure::ONLY_DEFINITIONS;
     code->output = IOStructure::AUTO;

@@ -26,6 +26,8 @@ def residual_block():
 
 
 def run_all():
+    graph = Graph()  # large enough for four slices a thread
+    assert not try_case(graph.case(graph.conv(graph.input([1, 41, 37, 30]), 70, 3)), "opengl")[0]
     for seed in range(20):
         found, report = try_case(wide_convolution(random.Random(seed)), "opengl", seed % 4 == 0)
         assert (found, report.cpu_nodes) == ([], 0), seed
@@ -43,7 +45,9 @@ def shaders_of(function, folder):
 
 
 def test_tiled_convolutions_give_the_cpus_answer(tmp_path):
-    assert sum("partial_sums" in text for text in shaders_of(run_all, tmp_path)) >= 15
+    shaders = shaders_of(run_all, tmp_path)
+    assert sum("SPAN = 2" in text for text in shaders) >= 15
+    assert any("SPAN = 4" in text for text in shaders)
 
 
 def test_a_residual_block_is_one_launch(tmp_path):
