@@ -14,13 +14,21 @@ from .graphs import assert_close, on_cpu, small_net
 
 CASE = small_net((1, 32, 32, 3))
 LEAVE_LIVE_MODELS = """
-import logging, sys, tflite_gpu_cffi as tg
+import contextlib, itertools, logging, sys, threading, tflite_gpu_cffi as tg
 logging.disable(logging.WARNING)
 from tests.graphs import run
 from tests.soak import CASE
 model = tg.load(CASE.content, backend=sys.argv[1])
 interpreter = tg.Interpreter(None, CASE.content, options=tg.Options(force_backend=sys.argv[1]))
 model(*CASE.inputs), run(interpreter, CASE.inputs)
+streaming = threading.Event()
+def stream():
+    with contextlib.suppress(tg.ClosedError):
+        for number, _ in enumerate(model.map(itertools.repeat(CASE.inputs[0]), batch=4)):
+            if number == 40:
+                streaming.set()
+threading.Thread(target=stream, daemon=True).start()
+assert streaming.wait(60)
 """
 
 

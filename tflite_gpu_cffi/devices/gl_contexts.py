@@ -39,10 +39,11 @@ class FreeContext(Context):
         destroy = egl.loaders()[0].eglDestroyContext
         made: list[CData] = []
 
-        def free() -> None:
+        def free(lock: threading.RLock = self._lock) -> None:
             worker.stop()
-            while made:
-                destroy(device.handle, made.pop())
+            with lock:  # at exit, a daemon thread may be in the middle of a call
+                while made:
+                    destroy(device.handle, made.pop())
 
         owned_by(self, "EGL context", free)
         made.append(egl.create_context(device.handle))
