@@ -90,3 +90,18 @@ def test_with_no_driver_the_cpu_is_used_only_on_request():
             assert_close(model(*case.inputs), case.expected)
     """
     assert "no usable GPU" in script(code, env=NO_DRIVERS).stdout
+
+
+def test_a_child_process_still_gets_the_whole_list_of_opencl_drivers():
+    code = """
+        from tflite_gpu_cffi.devices import opencl
+        handles = opencl._handles
+        def as_cudas_loader(*arguments):
+            os.putenv("OCL_ICD_FILENAMES", "first.so")
+            return handles(*arguments)
+        opencl._handles = as_cudas_loader
+        tg.list_devices()
+        os.system("echo $OCL_ICD_FILENAMES")
+    """
+    done = script(code, env={"OCL_ICD_FILENAMES": "first.so:second.so"})
+    assert done.stdout.strip() == "first.so:second.so"

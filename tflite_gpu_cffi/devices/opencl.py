@@ -23,6 +23,7 @@ _TYPE, _MEMORY, _NAME, _DRIVER, _VERSION = 0x1000, 0x101F, 0x102B, 0x102D, 0x102
 _EXTENSIONS, _UNIFIED_MEMORY = 0x1030, 0x1035
 _ALLOC_HOST_PTR, _MAP_READ_WRITE = 16, 3
 _MOST = 64
+_DRIVER_LIST = "OCL_ICD_FILENAMES"
 
 _lock = threading.RLock()
 _contexts: weakref.WeakValueDictionary[int, OpenClContext] = weakref.WeakValueDictionary()
@@ -85,6 +86,9 @@ def _enumerate() -> tuple[Device, ...]:
     finally:
         if ask_mesa:
             del os.environ["RUSTICL_ENABLE"]
+        # CUDA's loader cuts this list short in place, which hides drivers from child processes.
+        if _DRIVER_LIST in os.environ:
+            os.putenv(_DRIVER_LIST, os.environ[_DRIVER_LIST])
 
 
 def devices() -> tuple[Device, ...]:
