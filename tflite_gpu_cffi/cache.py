@@ -10,7 +10,7 @@ import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from platformdirs import user_cache_dir
 
@@ -84,6 +84,14 @@ class Cache:
 
     def put_json(self, key: str, value: Any) -> None:
         self.put(key, json.dumps(value).encode())
+
+    def remembered(self, key: str, work_out: Callable[[], Any]) -> Any:
+        """The JSON value under ``key``, worked out and kept if there is none."""
+        value = self.get_json(key)
+        if value is None:
+            value = work_out()
+            self.put_json(key, value)
+        return value
 
     def entries(self) -> list[tuple[Path, int]]:
         """Each entry with its size in bytes, the most recently used first."""

@@ -20,7 +20,7 @@ from .float_weights import FloatWeights
 from .kernel import Kernel
 from .options import Options
 from .planner import Partition, plan
-from .program import Backend
+from .program import Backend, precision_on
 from .report import CpuNode, Report
 from .subgraph import Subgraph
 
@@ -120,10 +120,6 @@ class Attacher:
         placement.device = backend.context.device
         context.replace_nodes([index for nodes in programs for index in nodes], make_kernel)
 
-    def precision_on(self, device: Device | None) -> str:
-        half = device is not None and device.fp16 and self.options.is_precision_loss_allowed()
-        return "fp16" if half else "fp32"
-
     def report(self, *subgraphs: int) -> Report:
         """For these subgraphs, or for all."""
         placements = [self.placements[index] for index in subgraphs or sorted(self.placements)]
@@ -139,7 +135,7 @@ class Attacher:
             backend=device.backend if device else "cpu",
             device=device.name if device else "CPU",
             software=device is not None and not device.hardware,
-            precision=self.precision_on(device),
+            precision=precision_on(device, self.options),
             gpu_nodes=sum(len(placement.ops) for placement in placements) - len(left),
             partitions=tuple(p.copy() for placement in placements for p in placement.partitions),
             reasons=tuple(left),

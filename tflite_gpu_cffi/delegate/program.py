@@ -10,7 +10,7 @@ import numpy as np
 
 from ..abi import CData, ffi
 from ..abi.library import Library
-from ..devices.base import Context, owned_by, process
+from ..devices.base import Context, Device, owned_by, process
 from ..devices.opencl import OpenClContext
 from ..errors import ClosedError
 from ..graph.batching import batched, stacked
@@ -37,6 +37,11 @@ class Backend:
     def target(self) -> Target:
         opengl = self.context.device.backend == "opengl"
         return Target(opengl, self.library.patched, self.options.are_quantized_models_allowed())
+
+
+def precision_on(device: Device | None, options: Options) -> str:
+    half = device is not None and device.fp16 and options.is_precision_loss_allowed()
+    return "fp16" if half else "fp32"
 
 
 def _without_special_kernels(options: Options) -> Options:

@@ -14,7 +14,7 @@ from ..graph.rules import Refused
 from ..graph.source import Graph
 from ..timing import sample_times
 from .options import InferencePreference
-from .program import Backend, Program
+from .program import Backend, Program, precision_on
 from .stand_in import BuildError
 
 _ROUNDS, _MIN_GAIN = 3, 1.03
@@ -44,7 +44,7 @@ def compiled(backend: Backend, graph: Graph, nodes: Sequence[int]) -> Program:
     options, device = backend.options, backend.context.device
     sustained = options.get_inference_preference() == InferencePreference.SUSTAINED_SPEED
     # In fp16, the product of two small weights could be lost.
-    if not sustained or (device.fp16 and options.is_precision_loss_allowed()):
+    if not sustained or precision_on(device, options) == "fp16":
         return Program(backend, graph, nodes)
     layers = [
         (node.op, node.options, [graph.tensors[t].shape for t in node.inputs if t >= 0])
@@ -52,11 +52,11 @@ def compiled(backend: Backend, graph: Graph, nodes: Sequence[int]) -> Program:
     ]
     cache = Cache.default(options.is_cache_enabled())
     key = digest("folding", device, backend.library.identity, options, layers)
-    fold = cache.get_json(key)
-    if fold is None:
+
+    def measure() -> bool:
         try:
-            fold = _folding_is_faster(backend, graph, nodes)
+            return _folding_is_faster(backend, graph, nodes)
         except (BuildError, Refused):  # if the plain one failed, it will say why below
-            fold = False
-        cache.put_json(key, fold)
-    return Program(backend, graph, nodes, fold=fold)
+            return False
+
+    return Program(backend, graph, nodes, fold=cache.remembered(key, measure))

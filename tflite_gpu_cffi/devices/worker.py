@@ -12,20 +12,20 @@ T = TypeVar("T")
 
 
 class _Job:
-    __slots__ = ("args", "done", "error", "function", "result")
+    __slots__ = ("done", "error", "function", "result")
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self.function, self.args = function, args
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
         self.error: BaseException | None = None
         self.done = threading.Lock()
         self.done.acquire()
 
     def run(self) -> None:
         try:
-            self.result = self.function(*self.args)
+            self.result = self.function()
         except BaseException as error:
             self.error = error
-        del self.function, self.args
+        del self.function
         self.done.release()
 
 
@@ -44,17 +44,17 @@ class Worker:
             job.run()
             del job
 
-    def call(self, function: Callable[..., T], *args: Any) -> T:
+    def call(self, function: Callable[[], T]) -> T:
         if threading.get_ident() == self._thread.ident:
-            return function(*args)
+            return function()
         if self._stopped:
             raise ClosedError("The GPU was released, as Python is exiting.")
-        job = _Job(function, args)
+        job = _Job(function)
         try:
             self._jobs.put(job)
             job.done.acquire()
         except BaseException:  # Ctrl-C: the job still uses the caller's memory, so let it end
-            fence = _Job(int, ())
+            fence = _Job(int)
             self._jobs.put(fence)
             fence.done.acquire()
             raise

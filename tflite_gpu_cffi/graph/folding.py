@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import math
 from typing import Any
 
@@ -15,8 +14,7 @@ _MOST_PRODUCTS = 24_000_000  # a large GPU does these in about the time of one l
 
 def foldable(plan: Plan) -> set[Step]:
     """The 1x1 convolutions that are the only use of a small depthwise one."""
-    steps = plan.steps()
-    uses = collections.Counter([*plan.outputs.values(), *(x for s in steps for x in s.sources)])
+    uses = plan.uses()  # every step has one, or it would not be in the plan
 
     def fits(step: Step) -> bool:
         source = step.sources[0]
@@ -26,7 +24,7 @@ def foldable(plan: Plan) -> set[Step]:
         products = math.prod(step.shape) * math.prod(source.inputs[1].shape)
         return pointwise and products <= _MOST_PRODUCTS
 
-    return {step for step in steps if step.op == "CONV_2D" and fits(step)}
+    return {step for step in uses if step.op == "CONV_2D" and fits(step)}
 
 
 def folded(plan: Plan) -> Plan:

@@ -6,6 +6,7 @@ changes their number. So any such graph runs N frames at once if every batch is 
 
 from __future__ import annotations
 
+import collections
 import math
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Sequence, Union
@@ -62,6 +63,11 @@ class Plan:
             else:
                 done[stack.pop()] = None
         return list(done)
+
+    def uses(self) -> collections.Counter[Step]:
+        """How often each step is read by another, or is an output."""
+        read = (x for step in self.steps() for x in step.sources)
+        return collections.Counter([*read, *self.outputs.values()])
 
     def rewritten(self, rewrite: Callable[[Step, list[Any]], Step]) -> Plan:
         """Replace each step by ``rewrite(step, its rewritten inputs)``."""

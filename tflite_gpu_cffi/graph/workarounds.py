@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import enum
 import math
 from typing import Any
@@ -127,7 +126,5 @@ class _Pass:
 def worked_around(plan: Plan, target: Target) -> Plan:
     plan = plan.rewritten(_Pass(target))
     # Fusion drops an output that is also read, so each such output gets a value of its own.
-    uses = collections.Counter(x for step in plan.steps() for x in step.sources)
-    uses.update(plan.outputs.values())
-    outputs = plan.outputs.items()
+    uses, outputs = plan.uses(), plan.outputs.items()
     return Plan({t: _barrier(x) if uses[x] > 1 or x.op == "INPUT" else x for t, x in outputs})

@@ -99,10 +99,7 @@ class Lanes:
             return
         cache = Cache.default(session.setup.options.is_cache_enabled())
         key = memo_key(session.setup, "batch", size, [info.shape for info in session.inputs])
-        cost = cache.get_json(key)
-        if cost is None:
-            cost = self._measure(self._new_lane(size))
-            cache.put_json(key, cost)
+        cost = cache.remembered(key, lambda: self._measure(self._new_lane(size)))
         if cost == _NEVER or (not forced_size and cost * _MIN_GAIN > size):
             return
         self.break_even = 1.0 if forced_size else cost

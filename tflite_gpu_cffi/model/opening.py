@@ -58,10 +58,7 @@ def _fastest(setup: Setup, shapes: Sequence[Shape] | None, tune: bool) -> Setup:
 
     cache = Cache.default(setup.options.is_cache_enabled())
     key = digest("fastest", shapes, setup.threads, [memo_key(c) for c in candidates])
-    best = cache.get_json(key)
-    if best is None:
-        best = min(range(len(candidates)), key=lambda place: latency(candidates[place]))
-        cache.put_json(key, best)
+    best = cache.remembered(key, lambda: int(np.argmin(list(map(latency, candidates)))))
     return candidates[int(best)]
 
 

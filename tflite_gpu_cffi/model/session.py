@@ -15,7 +15,7 @@ from ..abi.library import Library
 from ..delegate.attachment import Attacher
 from ..delegate.kernel import Kernel
 from ..delegate.options import Options
-from ..delegate.program import Program
+from ..delegate.program import Program, precision_on
 from ..delegate.report import Report
 from ..devices.base import Device, process
 from ..errors import ClosedError, Error, InputError, ModelError, OptionError
@@ -166,7 +166,7 @@ class Session:
 
     @property
     def precision(self) -> str:
-        return self.attacher.precision_on(self.setup.device)
+        return precision_on(self.setup.device, self.setup.options)
 
     def report(self) -> Report:
         return self.attacher.report(self.subgraph)
