@@ -108,8 +108,9 @@ def load(
         from .opening import open_model
         from .session import Setup
 
+        key = "" if backend == "cpu" else digest(content)  # nothing is cached for the CPU alone
         return open_model(
-            Setup(name, content, digest(content), signature, chosen, threads=threads),
+            Setup(name, content, key, signature, chosen, threads=threads),
             shapes,
             recipe,
             backend=backend,

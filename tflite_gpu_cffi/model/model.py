@@ -121,10 +121,14 @@ class Model:
         exact = not named and self._fit_exactly(arrays)
         return list(arrays) if exact else self._checked(arrays, named)
 
+    def _shaped_frame(self, item: Any) -> list[Array]:
+        """As ``fit``, with a missing batch of 1 added."""
+        frame = self.fit(item)
+        return frame if [x.shape for x in frame] == self._shapes else self._shaped(frame) or frame
+
     def _run_frames(self, frames: Sequence[list[Array]]) -> list[Outputs]:
-        shaped = [f if self._fit_exactly(f) else self._shaped(f) or [] for f in frames]
-        if all([x.shape for x in frame] == self._shapes for frame in shaped):
-            return list(map(self._result, self._lanes.run(shaped)))
+        if all([x.shape for x in frame] == self._shapes for frame in frames):
+            return list(map(self._result, self._lanes.run(frames)))
         return [self(*frame) for frame in frames]
 
     def map(self, frames: Iterable[Any], *, batch: int | None = None) -> Iterator[Outputs]:
@@ -165,12 +169,11 @@ class Model:
         # Imported here, as its thread pools would slow down every first result.
         from .stream import ReadAhead, Ready, copied, pipelined
 
-        frames = map(self.fit, items)
+        frames = map(self._shaped_frame, items)
         if in_memory:
             yield from pipelined(Ready(frames), lanes, self._run_frames)
         else:
-            shaped = (f if self._fit_exactly(f) else self._shaped(f) or f for f in frames)
-            source = ReadAhead(copied(shaped, lanes), lanes.size)
+            source = ReadAhead(copied(frames, lanes), lanes.size)
             yield from pipelined(source, lanes, self._run_frames)
 
     def submit(self, /, *arrays: Any, **named: Any) -> Future[Outputs]:

@@ -32,7 +32,7 @@ class Setup:
 
     name: str
     content: bytes = field(repr=False)
-    digest: str  # of the content
+    digest: str  # of the content, for what is cached
     signature: str | None = None
     options: Options = field(default_factory=Options)
     library: Library | None = None
