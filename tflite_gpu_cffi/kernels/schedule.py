@@ -171,13 +171,16 @@ class Schedule:
         guarded = any(isinstance(x, (Pad, Join)) and x not in self.stored for x in steps)
         return Left.GUARDED if guarded else Left.PLAIN
 
+    def _fits(self, copy: Step) -> bool:
+        return 8 * copy.size <= self._hardware.buffer_bytes  # with room to spare
+
     def _store_padding(self) -> None:
         """On a board, a padded copy costs less than a wide convolution's tests at each tap."""
         for step in self._users:
             if isinstance(step, Product) and step.columns >= 16 and step.terms[-1] % 4 == 0:
                 taps = step.sources[0]
                 if isinstance(taps, View) and taps.size > taps.sources[0].size:
-                    self._store(x for x in taps.sources if isinstance(x, Pad))
+                    self._store(x for x in taps.sources if isinstance(x, Pad) and self._fits(x))
 
     def _store_guarded_matrices(self) -> None:
         """Likewise for a padded or joined side of a product that has no taps."""
@@ -186,8 +189,7 @@ class Schedule:
                 continue
             for place, side in enumerate(step.sources):
                 read_often = self._reuse(step, place) >= _MANY_READINGS
-                fits = 8 * side.size <= self._hardware.buffer_bytes  # with room to spare
-                if isinstance(side, (Pad, Join)) and read_often and fits:
+                if isinstance(side, (Pad, Join)) and read_often and self._fits(side):
                     self._store([side])
 
     def _reuse(self, step: Step, place: int) -> float:
