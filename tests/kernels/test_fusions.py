@@ -9,7 +9,7 @@ import pytest
 import tflite_gpu_cffi as tg
 
 from ..graphs import Graph, assert_close, ints
-from ..sweep.disguises import disguised
+from ..sweep.disguises import DISGUISES, disguised
 from ..sweep.patterns import attention, wide
 
 
@@ -107,6 +107,27 @@ def test_a_large_product_goes_through_shared_memory_in_chunks(seed):
     assert "terms a turn" in launches_of(case, "eager")[-1].name
 
 
+def test_a_wide_window_over_three_colours_goes_in_chunks_too():
+    graph = Graph()
+    case = graph.case(graph.conv(graph.input([1, 48, 48, 3]), 32, 7))
+    assert "terms a turn" in launches_of(case)[-1].name
+
+
+def test_a_launch_asks_for_its_weights_before_its_first_barrier_or_input():
+    graph = Graph()
+    (launch,) = launches_of(graph.case(graph.conv(graph.input([1, 6, 6, 64]), 64, 3)))
+    statements = launch.source.split("void main")[1]
+    assert re.search(r"c_\d\[|a0_\d\[|BARRIER", statements)[0].startswith("c_")
+
+
+@pytest.mark.parametrize("disguise", ["jetson", "board"])
+def test_the_top_of_many_equal_values_comes_in_their_order(disguise):
+    graph = Graph()
+    x = graph.op("FLOOR", [graph.input([2, 64 * 41 + 3], 0, 300)])
+    best = graph.op("TOPK_V2", [x, ints(150)], count=2, dtype=[np.float32, np.int32])
+    assert kinds(graph.case(*best), disguise).count("merge") == 3
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_long_keys_are_turned_first(seed):
     graph = Graph()
@@ -166,3 +187,11 @@ def test_no_index_is_a_large_literal():
     (launch,) = launches_of(graph.case(graph.conv(graph.input([1, 4, 4, 32]), 32, 3)))
     assert launch.constant_bytes > 16_000  # and the stamp's salt lies after the weights
     assert not re.search(r"c_4\[\d{4,}\]", launch.source)
+
+
+def test_a_board_makes_no_padded_copy_that_its_largest_buffer_cannot_hold(monkeypatch):
+    graph = Graph()
+    case = graph.case(graph.conv(graph.input([1, 32, 32, 16]), 16, 3))
+    assert kinds(case, "itself") == ["expression", "product"]
+    monkeypatch.setitem(DISGUISES, "itself", {"buffer_bytes": case.inputs[0].nbytes})
+    assert kinds(case, "itself") == ["product"]

@@ -6,8 +6,8 @@ from unittest import mock
 
 from tflite_gpu_cffi.delegate import gpu
 from tflite_gpu_cffi.graph import lowering
-from tflite_gpu_cffi.graph.passes import attention, long_sums
-from tflite_gpu_cffi.kernels import schedule, tile_choice
+from tflite_gpu_cffi.graph.passes import attention, long_sums, thin_products
+from tflite_gpu_cffi.kernels import prefetch, schedule, tile_choice
 
 DISGUISES = {
     "itself": {},
@@ -20,6 +20,9 @@ _THRESHOLDS = {
     "eager": [
         (attention, "_MANY_TOKENS"),
         (long_sums, "_MANY_VALUES"),
+        (prefetch, "_FEWEST_WORDS"),
+        (thin_products, "_FEWEST_COLUMNS"),
+        (thin_products, "_FEWEST_TERMS"),
         (tile_choice, "_MUCH_WORK"),
         (tile_choice, "_VERY_MUCH_WORK"),
     ],

@@ -144,13 +144,18 @@ class Memory:
             for place, word in enumerate(words):
                 self._code.line(f"{self._element(name, first + place, 1)} = {word};")
 
-    def load_stamp(self, buffer: Buffer) -> str:
-        name, start = self._place_of_buffer(buffer)
-        return self._words(name, start + buffer.stamp_word, min(self._widths[name]))[0]
+    # These three take a word that is a multiple of 4, and add no width to a buffer's bindings.
 
-    def store_stamp(self, buffer: Buffer, stamp: str) -> None:
+    def load_word(self, buffer: Buffer, word: int) -> str:
         name, start = self._place_of_buffer(buffer)
-        self._store_words(name, start + buffer.stamp_word, [stamp] * min(self._widths[name]))
+        return self._words(name, start + word, min(self._widths[name]))[0]
+
+    def load_constant_word(self, word: Index) -> str:
+        return self._words("c", word, min(self._widths["c"]))[0]
+
+    def store_word(self, buffer: Buffer, word: int, value: str) -> None:
+        name, start = self._place_of_buffer(buffer)
+        self._store_words(name, start + word, [value] * min(self._widths[name]))
 
     def bindings(self, most_views: int) -> tuple[list[Binding], list[str]]:
         """The buffers in their order, and the kernel's statements.

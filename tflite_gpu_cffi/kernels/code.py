@@ -48,6 +48,14 @@ class Code:
         self._scopes[-1].lines.append(text)
         self.statements += self._scopes[-1].runs
 
+    @contextlib.contextmanager
+    def inserted_at(self, place: int) -> Iterator[None]:
+        """The lines that are written meanwhile go to this place among the outermost ones."""
+        later = self.lines[place:]
+        del self.lines[place:]
+        yield
+        self.lines.extend(later)
+
     def barrier(self) -> None:
         self.line("BARRIER;")
 

@@ -73,7 +73,7 @@ SLOW |= {"elu", "gelu", "gelu_by_tanh"}
 _HELPERS = {
     "made_finite": """float made_finite(float x) {
   int bits = AS_INT(x);
-  return AS_FLOAT((bits & 0x7fffffff) == 0x7f800000 ? bits - 1 : bits);
+  return AS_FLOAT(bits - TO_INT((bits & 0x7fffffff) == 0x7f800000));
 }""",
     # A GPU multiplies by the reciprocal, so 6 / 3 can come out just below 2.
     "divided": """float divided(float x, float y) {
@@ -145,6 +145,13 @@ def ctype(integer: bool) -> str:
 def expression(function: str, integer: bool, *operands: str) -> str:
     """``integer`` is about the operands, less a select's first."""
     return (_INTEGER if integer else _FLOAT)[function].format(*operands)
+
+
+def blend(mask: str, x: str, y: str, integer: bool) -> str:
+    """``x`` if all bits of the mask are set, or ``y`` if none are. Unlike ?:, it is no branch."""
+    if integer:
+        return f"({x} & {mask}) | ({y} & ~{mask})"
+    return f"AS_FLOAT({blend(mask, f'AS_INT({x})', f'AS_INT({y})', True)})"
 
 
 def number(value: float, integer: bool) -> str:

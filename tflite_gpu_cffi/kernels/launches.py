@@ -20,6 +20,7 @@ from .grid import Kernel, pieces
 from .hardware import Hardware
 from .index import ZERO, variable
 from .languages import kernel_source
+from .prefetch import prefetch_constants
 from .product import product_kernel
 from .reads import Reader
 from .rows import row_kernel, scan_kernel
@@ -130,7 +131,7 @@ class LaunchWriter:
         code.line(f"int group = min(TO_INT(GROUP_X){rows}, {groups - 1});")
         code.line("int thread = TO_INT(THREAD), frame = TO_INT(FRAME);")
         memory = Memory(code, variable("frame", 0, MOST_FRAMES - 1, 0), self.buffers)
-        first = 0
+        first, start = 0, len(code.lines)
         for root, kernel in zip(roots, kernels):
             self.buffers[root] = self._result_buffer(root, kernel)
             memory.outputs.append(self.buffers[root])
@@ -143,6 +144,8 @@ class LaunchWriter:
                 reader = Reader(code, memory, self._schedule.stored, root, hardware)
                 kernel.write(reader, group, code.integer(own, 0, kernel.threads - 1))
             first += kernel.groups
+        if hardware.cooperative:
+            prefetch_constants(code, memory, start, groups, threads, hardware.cores)
         weights, salt = self._write_stamp(code, memory, groups) if hardware.stamps else ([], 0)
         self._check_size(4 * memory.constant_words)
         bindings, lines = memory.bindings(hardware.most_buffers)
@@ -177,12 +180,11 @@ class LaunchWriter:
         stored_salt = Constant((), 4, True, "int32", lambda: np.full(4, salt))
         with code.when([f"group == {groups - 1}", "thread == 0"]):
             terms = [f"TO_UINT({memory.load(stored_salt, ZERO, 4)[0]})"]
-            terms += [
-                f"TO_UINT({memory.load_stamp(b)}) * {w}u" for b, w in zip(memory.inputs, weights)
-            ]
+            for buffer, weight in zip(memory.inputs, weights):
+                terms.append(f"TO_UINT({memory.load_word(buffer, buffer.stamp_word)}) * {weight}u")
             stamp = code.declare("int", f"TO_INT({' + '.join(terms)})")
             for buffer in memory.outputs:
-                memory.store_stamp(buffer, stamp)
+                memory.store_word(buffer, buffer.stamp_word, stamp)
         return weights, salt
 
 

@@ -11,6 +11,7 @@ from ..graph.ops.operands import Target
 from ..graph.passes.attention import fuse_attention, spell_out_softmax, turn_long_keys
 from ..graph.passes.long_products import split_long_products
 from ..graph.passes.long_sums import split_long_sums
+from ..graph.passes.thin_products import flatten_thin_products
 from ..graph.passes.transposes import sink_transposes
 from ..graph.source import Graph
 from ..graph.steps import Apply, Input, Step, StepGraph
@@ -92,7 +93,7 @@ def list_launches(
     if fuse:
         steps = turn_long_keys(sink_transposes(steps))
     if hardware.cooperative:
-        steps = split_long_sums(steps, hardware.cores)
+        steps = flatten_thin_products(split_long_sums(steps, hardware.cores))
     steps = split_long_products(steps, hardware.most_work)
     steps = _copy_at_the_ends(steps, hardware.remote)
     return Listing(steps, *write_launches(steps, hardware, fuse), hardware)

@@ -135,8 +135,9 @@ class _Writer:
         with code.loop(chunks) as chunk:
             for at, name in held:
                 code.line(f"{self.shared(at)} = {name};")
-            code.barrier()
+            # After the barrier, NVIDIA's OpenGL would put these loads off until the turn's end.
             following = self._chunk_loads(thread, (chunk + 1).at_most(chunks - 1))
+            code.barrier()
             with code.loop(tile.unroll, tile.unroll) as turn:
                 run = turn * tile.lanes[0] + part
                 rows = [row_lane + place * tile.row_lanes for place in range(tile.rows)]

@@ -25,7 +25,7 @@ from ..graph.steps import (
 from ..graph.sums import identity
 from .buffers import Memory
 from .code import Code
-from .functions import ctype, expression, number
+from .functions import blend, ctype, expression, number
 from .hardware import Hardware
 from .index import Index, combine, ravel, unravel
 
@@ -150,8 +150,9 @@ class Reader:
                 unit = count if axis == len(places) - 1 else 1
                 places[axis] = _nearest(places[axis], step.inner[axis], unit)
             loaded = self.read(source, ravel(places, step.inner), count)
-            is_inside = code.let("bool", " && ".join(conditions))
-            return [code.let(ctype(step.integer), f"{is_inside} ? {x} : {fill}") for x in loaded]
+            mask = code.let("int", f"-TO_INT({' && '.join(conditions)})")
+            kind = ctype(step.integer)
+            return [code.let(kind, blend(mask, x, fill, step.integer)) for x in loaded]
         values = [code.declare(ctype(step.integer), fill) for _ in range(count)]
         with code.when(conditions):
             for axis in padded:
