@@ -48,7 +48,7 @@ class LaunchTimer:
         return self._gpu.context.call(self._compile_and_time, launches)
 
     def _compile_and_time(self, launches):
-        compiled = Compiled(self._gpu)
+        compiled = Compiled.on(self._gpu)
         try:
             compiled.acquire(launch.source for launch in launches)
             return [self._time(x, *compiled.kernels[x.source]) for x in launches]

@@ -213,7 +213,7 @@ def test_batches_that_give_other_answers_are_not_used(model, monkeypatch):
 
 
 def test_batches_shrink_to_fit_the_memory(model, batches, monkeypatch):
-    monkeypatch.setattr(pool, "_free_memory", lambda: 1 << 19)
+    monkeypatch.setattr(pool, "free_memory", lambda: 1 << 19)
     assert_close([y for (y,) in model.map(FRAMES, batch=32)], ANSWERS)
     assert 1 < max(batches) < 16
 

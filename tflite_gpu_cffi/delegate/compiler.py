@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Iterable, Sequence
 
 from ..abi import CData, address_of, ffi, text
 from ..cache import Cache, digest
 from ..devices import egl, opencl, opengl
+from ..devices.base import Context
+from ..devices.choice import devices_of, open_context
 from ..devices.opencl import OpenClContext
 from ..kernels.languages import opencl_program
 from .gpu import Gpu
+from .helpers import helper_count, helpers_at_work, wait_for
 from .native import BuildError
-from .options import Options
 
 _BINARY_SIZES, _BINARIES, _BUILD_LOG = 0x1165, 0x1166, 0x1183
 _COMPUTE_SHADER, _LINK_STATUS = 0x91B9, 0x8B82
 _LOG_BYTES = 1 << 16
-_KERNELS_IN_A_PROGRAM = 8  # each program has a fixed cost, but they can be built side by side
+_KERNELS_IN_A_PROGRAM = 4  # each program has a fixed cost, but they can be built side by side
 
 
 def _complaint(log: str) -> BuildError:
     lines = [line for line in log.splitlines() if "error" in line.lower()] or log.splitlines()
     return BuildError(f"The driver cannot compile a kernel: {' '.join(lines[:3])[:400]}")
-
-
-def _cache_for(options: Options) -> Cache:
-    folder = options.get_serialization_dir()
-    return Cache(Path(folder).expanduser()) if folder else Cache.default(options.is_cache_enabled())
 
 
 class Compiled:
@@ -39,27 +34,52 @@ class Compiled:
     A model, its batches and its check share one, and the last of them frees it.
     """
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, context: Context, cache: Cache, token: str | None = None) -> None:
         self.kernels: dict[str, tuple[int, str]] = {}  # by source: its program, and its name there
-        self._gpu = gpu
+        self._context, self._cache, self._token = context, cache, token
         self._programs: list[CData] = []
         self._users = 0
+
+    @classmethod
+    def on(cls, gpu: Gpu) -> Compiled:
+        options, folder = gpu.options, gpu.options.get_serialization_dir()
+        cache = Cache.default(options.is_cache_enabled())
+        if folder:
+            cache = Cache(Path(folder).expanduser())
+        return cls(gpu.context, cache, options.get_model_token())
 
     def acquire(self, sources: Iterable[str]) -> None:
         """Compile the sources that are new. Call ``release`` even if this fails."""
         self._users += 1
         new = [source for source in dict.fromkeys(sources) if source not in self.kernels]
-        context = self._gpu.context
-        if new and isinstance(context, OpenClContext):
-            self._build_opencl(context, new)
+        device = self._context.device
+        count = helper_count(device, self._cache, new)
+        job = {"device": repr(device), "folder": str(self._cache.folder), "token": self._token}
+        if device.backend == "opencl":
+            # We start at one end, and find in the cache what the helpers did from the other.
+            size = _KERNELS_IN_A_PROGRAM
+            bundles = [new[first : first + size] for first in range(0, len(new), size)]
+            with helpers_at_work({**job, "backend": "opencl"}, bundles[:0:-1], count - 1):
+                for bundle in bundles:
+                    self.build(bundle)
         elif new:
-            self._link_opengl(new)
+            if count > 1:  # Mesa does most of its compiling only at our first run
+                bundles = [[source] for source in new]
+                with helpers_at_work({**job, "backend": "opengl"}, bundles, count) as helpers:
+                    wait_for(helpers)
+            self.build(new)
+
+    def build(self, sources: Sequence[str]) -> None:
+        if isinstance(self._context, OpenClContext):
+            self._build_opencl(self._context, sources)
+        else:
+            self._link_opengl(sources)
 
     def release(self) -> None:
         self._users -= 1
         while self._programs and not self._users:
             self.kernels.clear()
-            if isinstance(self._gpu.context, OpenClContext):
+            if isinstance(self._context, OpenClContext):
                 opencl.loader().clReleaseProgram(self._programs.pop())
             else:
                 egl.loaders()[1].glDeleteProgram(self._programs.pop())
@@ -91,24 +111,10 @@ class Compiled:
                 gl.glDeleteShader(shader)
 
     def _build_opencl(self, context: OpenClContext, sources: Sequence[str]) -> None:
-        count = -(-len(sources) // _KERNELS_IN_A_PROGRAM)
-        bundles = [sources[first::count] for first in range(count)]
-        build = functools.partial(self._build_bundle, context)
-        threads = min(len(os.sched_getaffinity(0)), count) if context.device.hardware else 1
-        if threads == 1:
-            list(map(build, bundles))
-            return
-        with ThreadPoolExecutor(threads, "tflite-gpu-compile") as pool:
-            list(pool.map(build, bundles))
-
-    def _build_bundle(self, context: OpenClContext, sources: Sequence[str]) -> None:
         cl, device, null = opencl.loader(), context.device, ffi.NULL
         named = {f"kernel{place}": source for place, source in enumerate(sources)}
-        whole, options = opencl_program(named).encode(), self._gpu.options
-        cache, key = (
-            _cache_for(options),
-            digest("kernels", device, options.get_model_token(), whole),
-        )
+        whole, cache = opencl_program(named).encode(), self._cache
+        key = digest("kernels", device, self._token, whole)
 
         def is_built(program: CData) -> bool:
             if program:
@@ -150,3 +156,16 @@ def _binary_of(program: CData) -> bytes:
     places = ffi.new("char*[]", [binary])
     failed = cl.clGetProgramInfo(program, _BINARIES, ffi.sizeof(places), places, ffi.NULL)
     return b"" if failed else bytes(ffi.buffer(binary))
+
+
+def compile_as_a_helper(
+    backend: str, device: str, folder: str, token: str | None, bundles: list[list[str]]
+) -> None:
+    """All that a helper's process does. It leaves nothing but entries in the caches."""
+    same = next(found for found in devices_of(backend) if repr(found) == device)
+    context = open_context(same, any_thread=True)
+    compiled = Compiled(context, Cache(Path(folder)), token)
+    for bundle in bundles:
+        context.call(compiled.build, bundle)
+    if backend == "opengl":
+        context.call(opengl.dispatch_nothing, [program for program, _ in compiled.kernels.values()])

@@ -130,7 +130,7 @@ class OwnProgram(_Launches):
         launches, hardware = listing.launches, listing.hardware
         content = hashlib.sha256()
         ends = _ends(graph, listing.inputs), _ends(graph, listing.outputs)
-        super().__init__(gpu, Compiled(gpu), launches, *ends, content=content)
+        super().__init__(gpu, Compiled.on(gpu), launches, *ends, content=content)
         self.limits = {t: limit for t, limit in listing.graph.limits.items() if t in self.inputs}
         self.precision = "fp16" if hardware.halves else "fp32"
         names = {buffer: place for place, buffer in enumerate(listing.buffers.values())}

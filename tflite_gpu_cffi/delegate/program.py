@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..devices import egl, opengl
+from ..devices import opengl
 from ..devices.base import owned_by, process
 from ..devices.opencl import OpenClContext
 from ..errors import ClosedError, DelegateError
@@ -121,7 +121,7 @@ class Program:
     def _invoke(self) -> None:
         self._native.invoke()
         if self._mapped:  # the delegate waits only for what it copies itself
-            egl.loaders()[1].glFinish()
+            opengl.wait_for_the_gpu()
 
     def execute(self, prove: bool = True) -> None:
         process.enter()

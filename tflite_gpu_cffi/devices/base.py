@@ -83,6 +83,12 @@ class Context:
         return None
 
 
+def free_memory() -> int:
+    """Bytes, of the host's."""
+    with open("/proc/meminfo") as rows:
+        return next(int(row.split()[1]) << 10 for row in rows if row.startswith("MemAvailable"))
+
+
 class _Process:
     used_gpu = False
     inherited_gpu = False

@@ -14,6 +14,9 @@ _EXTENSIONS, _STORAGE_BUFFER = 0x1F03, 0x90D2
 _THREADS, _SHARED_BYTES, _BLOCKS, _BINDINGS, _BLOCK_BYTES = 0x90EB, 0x8262, 0x90DB, 0x90DD, 0x90DE
 _NVIDIA_CORES = 0x933B
 _READ, _WRITE, _PERSISTENT_AND_COHERENT, _CLIENT_STORAGE = 0x1, 0x2, 0xC0, 0x200
+_COMMANDS_COMPLETE, _FLUSH_FIRST, _SIGNALLED = 0x9117, 0x1, (0x911A, 0x911C)
+_INDIRECT_BUFFER, _STATIC_DRAW = 0x90EE, 0x88E4
+_ONE_SECOND = 1_000_000_000
 
 
 def has_extension(name: str) -> bool:
@@ -51,6 +54,31 @@ def mapped_buffer(size: int, written: bool) -> HostMemory | None:
         delete_buffers([name[0]])
         return None
     return HostMemory(np.frombuffer(ffi.buffer(start, size), np.uint8), name[0])
+
+
+def dispatch_nothing(programs: Sequence[int]) -> None:
+    """Makes the driver finish compiling them. It would skip a direct dispatch of no groups."""
+    gl, name = egl.loaders()[1], ffi.new("unsigned*")
+    no_groups = ffi.new("unsigned[3]")
+    gl.glGenBuffers(1, name)
+    gl.glBindBuffer(_INDIRECT_BUFFER, name[0])
+    gl.glBufferData(_INDIRECT_BUFFER, ffi.sizeof(no_groups), no_groups, _STATIC_DRAW)
+    for program in programs:
+        gl.glUseProgram(program)
+        gl.glDispatchComputeIndirect(0)
+    gl.glFinish()
+    delete_buffers([name[0]])
+
+
+def wait_for_the_gpu() -> None:
+    """As ``glFinish``, after which NVIDIA's driver takes up to 0.1 ms longer for the next run."""
+    gl = egl.loaders()[1]
+    fence = gl.glFenceSync(_COMMANDS_COMPLETE, 0)
+    try:
+        if gl.glClientWaitSync(fence, _FLUSH_FIRST, _ONE_SECOND) not in _SIGNALLED:
+            gl.glFinish()
+    finally:
+        gl.glDeleteSync(fence)
 
 
 def delete_buffers(names: Sequence[int]) -> None:

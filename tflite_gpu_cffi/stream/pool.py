@@ -12,7 +12,7 @@ from typing import Callable, Sequence
 
 from ..cache import Cache, code_identity, digest
 from ..delegate.program import NeedsCpu, Program
-from ..devices.base import Device
+from ..devices.base import Device, free_memory
 from ..errors import Error
 from ..graph.source import Array
 from ..timing import sample_times
@@ -26,11 +26,6 @@ _PAUSE = 4  # before a further lane, in times that one takes to build
 _NEVER = 0.0  # in place of the cost of a batch that gives other answers
 
 log = logging.getLogger("tflite_gpu_cffi")
-
-
-def _free_memory() -> int:
-    with open("/proc/meminfo") as rows:
-        return next(int(row.split()[1]) << 10 for row in rows if row.startswith("MemAvailable"))
 
 
 class BatchPool:
@@ -76,7 +71,7 @@ class BatchPool:
             self._lanes.pop().close()
 
     def _add_lanes(self, most: int, forced: bool) -> None:
-        program, free = self._program, _free_memory()
+        program, free = self._program, free_memory()
         wanted = _LANES if self._device.hardware else 1
         budget = min(self._device.memory or free, free) // _MEMORY_SHARE // wanted
         fitting = (budget - program.constant_bytes) // max(program.frame_bytes, 1)
