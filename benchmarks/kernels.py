@@ -59,7 +59,7 @@ def show(timer, some):
 def show_tiles(timer, listing, count):
     """Each kind of product, with the tiles that the cost model likes best, in its order."""
     schedule, seen = Schedule(listing.graph, listing.hardware, fuse=True), set()
-    writer = launches.LaunchWriter(listing.graph, schedule, listing.hardware)
+    writer = launches.LaunchWriter(listing.graph, schedule, listing.hardware, {}, ())
     writer.buffers.update(listing.buffers)
     for root, (step, *_) in schedule.tails.items():
         if isinstance(step, Product) and repr(step) not in seen:

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
+from tflite_gpu_cffi.kernels import launches
+from tflite_gpu_cffi.kernels.tiles import Tile
 
 from ..graphs import Graph, assert_close, ints
 from ..sweep.disguises import DISGUISES, disguised
@@ -74,6 +76,44 @@ def test_a_depthwise_convolution_is_computed_inside_the_next_one():
     x = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
     (launch,) = launches_of(graph.case(graph.conv(graph.op("RELU6", [x]), 24)))
     assert "staged" in launch.name
+
+
+@pytest.mark.parametrize("first_is_an_output", [False, True])
+def test_a_small_convolution_hands_its_rows_to_one_of_1x1(first_is_an_output):
+    graph = Graph()
+    x = graph.input([1, 7, 9, 8])
+    y = graph.binary("ADD", graph.conv(x, 8, 3), x)
+    z = graph.conv(graph.op("CONCATENATION", [x, y], "Concatenation", axis=3), 40)
+    (launch,) = launches_of(graph.case(y, z) if first_is_an_output else graph.case(z))
+    assert ", then product" in launch.name
+    assert len(launch.outputs) == 1 + first_is_an_output
+
+
+def test_a_convolution_that_needs_other_rows_gets_its_own_launch():
+    graph = Graph()
+    y = graph.conv(graph.input([1, 7, 7, 8]), 8)
+    assert kinds(graph.case(graph.conv(y, 8, 3))) == ["product", "product"]
+    turned = graph.op("TRANSPOSE", [y, ints([0, 2, 1, 3])])
+    assert kinds(graph.case(graph.conv(turned, 8))) == ["product", "product"]
+
+
+def test_a_pair_whose_second_half_is_never_read_leaves_its_first():
+    graph = Graph()
+    y = graph.conv(graph.input([1, 5, 5, 8]), 8)
+    padded = graph.op("PAD", [graph.conv(y, 8), ints([[0, 0], [2, 0], [0, 0], [0, 0]])])
+    margin = graph.op("SLICE", [padded, ints([0, 0, 0, 0]), ints([1, 2, 5, 8])])
+    assert not any("then" in x.name for x in launches_of(graph.case(y, margin)))
+
+
+def test_kernels_that_would_overflow_shared_memory_together_get_a_launch_each(monkeypatch):
+    graph = Graph()
+    x = graph.input([1, 4, 4, 512])
+    case = graph.case(graph.conv(x, 64), graph.reduce("MEAN", graph.input([4096, 8]), [0]))
+    monkeypatch.setattr(launches, "choose_tile", lambda *arguments: Tile(4, 1, 2, 8, (8,), 2))
+    (launch,) = launches_of(case)
+    less = launch.shared_bytes - 1
+    monkeypatch.setitem(DISGUISES["jetson"], "shared_bytes", less)
+    assert [x.shared_bytes <= less for x in launches_of(case)] == [True, True]
 
 
 def test_moves_and_transposes_around_arithmetic_cost_no_launch():

@@ -24,7 +24,6 @@ _THRESHOLDS = {
         (thin_products, "_FEWEST_COLUMNS"),
         (thin_products, "_FEWEST_TERMS"),
         (tile_choice, "_MUCH_WORK"),
-        (tile_choice, "_VERY_MUCH_WORK"),
     ],
     "board": [(schedule, "_MANY_READINGS")],
 }

@@ -119,6 +119,26 @@ def wide(g, r, x):
     return g.conv(y, r.choice([12, 16, 36, 72]), r.choice([1, 1, 3]), **activation(r))
 
 
+def bottleneck(g, r, x):
+    """A convolution, then one of 1x1 that reads it through arithmetic or a join."""
+    channels = r.choice([4, 8, 24])
+    x = g.input([r.choice([1, 2]), r.randint(1, 9), r.randint(1, 13), channels])
+    y = g.conv(r.choice([x, depthwise(g, r, x)]), channels, r.choice([1, 1, 3]), **activation(r))
+    y = g.binary("ADD", x, y) if y.shape == x.shape and r.random() < 0.5 else y
+    left, way = y, r.choice(["plain", "gated", "joined", "stacked", "turned"])
+    if way == "gated":
+        left = g.binary("MUL", y, partner(g, r, broadcastable(r, y.shape)[-4:]))
+    elif way in ("joined", "stacked"):
+        parts = r.sample([y, g.op("TANH", [y]), partner(g, r, y.shape)], r.randint(2, 3))
+        left = g.op("CONCATENATION", parts, "Concatenation", axis=3 if way == "joined" else 2)
+    elif way == "turned":
+        left = g.op("TRANSPOSE", [y, ints([0, 2, 1, 3])])
+    z = g.conv(left, r.choice([4, 12, 40, channels]), **activation(r))
+    if z.shape == y.shape and r.random() < 0.5:
+        return g.binary("SUB", z, r.choice([y, g.conv(y, channels, 3)]))
+    return z
+
+
 def long_chain(g, r, x):
     """More arithmetic, and more operands, than one kernel may have."""
     need(x.value.size <= 300 and x.rank <= 4)
@@ -129,6 +149,5 @@ def long_chain(g, r, x):
     return x
 
 
-PATTERNS = (
-    [fusion] * 6 + [attention, wide] * 2 + [recurrence, channels_first, moved_rows, long_chain]
-)
+PATTERNS = [fusion] * 6 + [attention, wide, bottleneck] * 2
+PATTERNS += [recurrence, channels_first, moved_rows, long_chain]

@@ -66,6 +66,9 @@ class Memory:
         self._code, self._frame, self._buffers = code, frame, buffers
         self._widths: dict[str, set[int]] = collections.defaultdict(set)
 
+    def has_buffer(self, step: Step) -> bool:
+        return step in self._buffers
+
     def _place_of_buffer(self, buffer: Buffer) -> tuple[str, Index]:
         if buffer in self.outputs:
             return f"b{self.outputs.index(buffer)}", self._frame * buffer.words

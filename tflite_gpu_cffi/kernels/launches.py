@@ -6,7 +6,7 @@ import collections
 import contextlib
 import itertools
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from .grid import Kernel, pieces
 from .hardware import Hardware
 from .index import ZERO, variable
 from .languages import kernel_source
+from .pairs import Pair, find_pairs, pair_kernel
 from .prefetch import prefetch_constants
 from .product import product_kernel
 from .reads import Reader
@@ -40,6 +41,7 @@ class Launch:
     source: str
     groups: tuple[int, int]
     threads: int
+    shared_bytes: int
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
     constants: Sequence[Constant]
@@ -69,34 +71,49 @@ def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware) -> Kernel:
     return expression_kernel(root, schedule.stored, hardware)
 
 
-def _side_by_side(schedule: Schedule, hardware: Hardware) -> list[list[Step]]:
-    """Kernels that do not wait for each other share a launch."""
+def _side_by_side(
+    schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
+) -> list[list[Step]]:
+    """Kernels that do not wait for each other share a launch. A pair goes by its second step."""
     levels: dict[Step, int] = collections.defaultdict(int)
     launches: dict[int, list[list[Step]]] = collections.defaultdict(list)
-    reads = {root: schedule.buffers_of(root) for root in schedule.roots()}
+    seconds = {pair.first: second for second, pair in pairs.items()}
+    made: dict[Step, list[Step]] = {}  # by each kernel
+    for step in schedule.roots():
+        made.setdefault(seconds.get(step, step), []).append(step)
+    reads = {root: [x for step in made[root] for x in schedule.buffers_of(step)] for root in made}
 
     def fit_together(roots: list[Step]) -> bool:
-        buffers = len({*roots, *(step for root in roots for step in reads[root])}) + 1
+        buffers = len({step for root in roots for step in (*made[root], *reads[root])}) + 1
         few = len(roots) <= _MOST_SIDE_BY_SIDE and buffers < min(hardware.most_buffers, 12)
         # An attention updates shared memory in place, so no thread may repeat another's work.
         alone = any(isinstance(schedule.tails.get(root, [root])[0], Attention) for root in roots)
         return few and not alone
 
     for root, sources in reads.items():
-        levels[root] = 1 + max((levels[source] for source in sources), default=0)
-        others = next(
-            (roots for roots in launches[levels[root]] if fit_together([*roots, root])), None
-        )
+        level = 1 + max((levels[source] for source in sources), default=0)
+        levels.update(dict.fromkeys(made[root], level))
+        others = next((roots for roots in launches[level] if fit_together([*roots, root])), None)
         if others:
             others.append(root)
         else:
-            launches[levels[root]].append([root])
+            launches[level].append([root])
     return [roots for level in sorted(launches) for roots in launches[level]]
 
 
 class LaunchWriter:
-    def __init__(self, graph: StepGraph, schedule: Schedule, hardware: Hardware) -> None:
+    """Of the pairs' first steps, only those in ``wanted`` get a buffer."""
+
+    def __init__(
+        self,
+        graph: StepGraph,
+        schedule: Schedule,
+        hardware: Hardware,
+        pairs: Mapping[Step, Pair],
+        wanted: Container[Step],
+    ) -> None:
         self._schedule, self._hardware = schedule, hardware
+        self._pairs, self._wanted = pairs, wanted
         self._outputs = set(graph.outputs.values())
         self.buffers: dict[Step, Buffer] = {
             step: self._buffer(step.size, step.storage)
@@ -121,9 +138,25 @@ class LaunchWriter:
             root.size, "int32" if root.integer else "float16" if half else "float32"
         )
 
+    def _kernel(self, root: Step) -> Kernel:
+        if root in self._pairs:
+            return pair_kernel(self._pairs[root])
+        return _kernel_for(root, self._schedule, self._hardware)
+
+    def _results(self, root: Step) -> list[Step]:
+        pair = self._pairs.get(root)
+        return [pair.first, root] if pair and pair.first in self._wanted else [root]
+
+    def launches(self, roots: list[Step]) -> list[Launch]:
+        """One for all, unless their arrays in shared memory do not fit together."""
+        launch = self.launch(roots)
+        if launch.shared_bytes <= self._hardware.shared_bytes:
+            return [launch]
+        return [self.launch([root]) for root in roots]
+
     def launch(self, roots: list[Step]) -> Launch:
         hardware, code = self._hardware, Code()
-        kernels = [_kernel_for(root, self._schedule, hardware) for root in roots]
+        kernels = [self._kernel(root) for root in roots]
         groups, threads = sum(k.groups for k in kernels), max(k.threads for k in kernels)
         height = pieces(groups, _MOST_GROUPS)
         width = pieces(groups, height)
@@ -133,8 +166,9 @@ class LaunchWriter:
         memory = Memory(code, variable("frame", 0, MOST_FRAMES - 1, 0), self.buffers)
         first, start = 0, len(code.lines)
         for root, kernel in zip(roots, kernels):
-            self.buffers[root] = self._result_buffer(root, kernel)
-            memory.outputs.append(self.buffers[root])
+            for step in self._results(root):
+                self.buffers[step] = self._result_buffer(step, kernel)
+                memory.outputs.append(self.buffers[step])
             header = f"if (group >= {first} && group < {first + kernel.groups})"
             with code.block(header) if len(roots) > 1 else contextlib.nullcontext():
                 group = code.integer(f"group - {first}", 0, kernel.groups - 1)
@@ -155,6 +189,7 @@ class LaunchWriter:
             kernel_source(hardware.language, lines, bindings, threads, shared),
             (width, height),
             threads,
+            16 * code.shared_quads + 4 * code.shared_words,
             memory.inputs,
             memory.outputs,
             list(memory.constants),
@@ -193,17 +228,25 @@ def write_launches(
 ) -> tuple[list[Launch], dict[Step, Buffer]]:
     """The launches in running order, and the buffer of each input and each stored step."""
     schedule = Schedule(graph, hardware, fuse)
+    pairs: dict[Step, Pair] = {}
+    together = [[root] for root in schedule.roots()]
     if hardware.cooperative and fuse:
-        together = _side_by_side(schedule, hardware)
-    else:
-        together = [[root] for root in schedule.roots()]
+        pairs = find_pairs(schedule, hardware)
+        together = _side_by_side(schedule, pairs, hardware)
+    wanted = set(graph.outputs.values())
+    for root in schedule.roots():
+        handed_on = [pairs[root].first] if root in pairs else []
+        wanted.update(step for step in schedule.buffers_of(root) if step not in handed_on)
     while True:
-        writer = LaunchWriter(graph, schedule, hardware)
-        launches = [writer.launch(roots) for roots in together if roots]
+        writer = LaunchWriter(graph, schedule, hardware, pairs, wanted)
+        launches = [launch for roots in together if roots for launch in writer.launches(roots)]
         # A reader may turn out to touch only the padding around a step, which then must go.
         needed = {buffer for launch in launches for buffer in launch.inputs}
         needed.update(writer.buffers[step] for step in graph.outputs.values())
-        kept = [[root for root in roots if writer.buffers[root] in needed] for roots in together]
-        if kept == together:
+        unread = {step for step, buffer in writer.buffers.items() if buffer not in needed}
+        if all(isinstance(step, Input) for step in unread):
             return launches, writer.buffers
-        together = kept
+        wanted -= unread
+        firsts = {root: pairs.pop(root).first for root in unread.intersection(pairs)}
+        together = [[firsts.get(root, root) for root in roots] for roots in together]
+        together = [[root for root in roots if root not in unread] for roots in together]

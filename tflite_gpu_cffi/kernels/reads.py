@@ -7,7 +7,7 @@ through it, so most moves and most arithmetic cost no launch.
 from __future__ import annotations
 
 import dataclasses
-from typing import Container, Sequence
+from typing import Container, Mapping, Sequence
 
 from ..graph.steps import (
     Apply,
@@ -44,6 +44,8 @@ class Reader:
     stored: Container[Step]
     root: Step  # what the kernel at hand makes
     hardware: Hardware
+    # Steps of which a group keeps some rows in shared memory, each with the place of the first.
+    handed_on: Mapping[Step, Index] = dataclasses.field(default_factory=dict)
 
     def bind(self, step: Step, at: Index, values: Sequence[str]) -> None:
         """Say that a kernel has computed these values of a step, for the rest of this scope."""
@@ -53,7 +55,16 @@ class Reader:
 
     def finish(self, at: Index, count: int) -> None:
         """Compute and store some values of the kernel's result."""
-        self.memory.store(self.root, at, self.read(self.root, at, count))
+        values = self.read(self.root, at, count)
+        if self.root in self.handed_on:
+            for word, value in zip(self._shared_words(self.root, at, count), values):
+                self.code.line(f"{word} = {value};")
+        if self.memory.has_buffer(self.root):
+            self.memory.store(self.root, at, values)
+
+    def _shared_words(self, step: Step, at: Index, count: int) -> list[str]:
+        first = at - self.handed_on[step]
+        return [f"words[{self.code.text(first + place)}]" for place in range(count)]
 
     def is_in_memory(self, step: Step) -> bool:
         return isinstance(step, (Input, Constant)) or (
@@ -81,6 +92,8 @@ class Reader:
 
     def _compute(self, step: Step, at: Index, count: int) -> list[str] | None:
         """None if the values must be read one by one."""
+        if step in self.handed_on and step is not self.root:
+            return [self.code.declare("float", x) for x in self._shared_words(step, at, count)]
         if self.is_in_memory(step):
             return self.memory.load(step, at, count)
         if isinstance(step, Apply):

@@ -75,8 +75,9 @@ class Schedule:
         self._survey()
         seen = graph.tensors.values() if not fuse else ()
         self._store(seen)
-        for tensor in graph.before_jumps:
-            self._store(_under_moves(graph.tensors[tensor]))
+        # The check must be able to read these back.
+        self.watched = {x for t in graph.before_jumps for x in _under_moves(graph.tensors[t])}
+        self._store(self.watched)
         self._grow_tails()
         if not hardware.cooperative:
             self._store_padding()

@@ -1,8 +1,4 @@
-"""Chooses a product's tile from its sizes and the device's properties.
-
-The costs are roughly cycles of the busiest core. Their factors come from NVIDIA's H200, where
-``python -m benchmarks.kernels --tiles`` shows how well they predict.
-"""
+"""Chooses a product's tile from its sizes and the device's properties."""
 
 from __future__ import annotations
 
@@ -16,12 +12,14 @@ from ..graph.steps import Product
 from .code import MOST_TURNS
 from .grid import divisors, pieces, power_of_two_above
 from .hardware import Hardware
+from .tile_costs import chunked_cost, direct_cost
 from .tiles import Left, Sizes, Tile, sizes_of, term_counts
 
-_REGISTERS = 1 << 16  # of a core
-# Multiply-adds for each core from which chunks pay, and the same for a convolution whose
-# overlapping windows come from a fast cache.
-_MUCH_WORK, _VERY_MUCH_WORK = 110_000, 1_200_000
+_MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
+# A product in a pair has no chunks, and each of its groups reads all its weights.
+_MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
+_LAUNCH_CYCLES = 9000
+_MOST_THREADS = 512
 
 
 def _ways_to_deal(counts: Shape, most: int) -> list[Shape]:
@@ -31,6 +29,15 @@ def _ways_to_deal(counts: Shape, most: int) -> list[Shape]:
         if math.prod(parts) <= most:
             ways.setdefault(math.prod(parts), parts)
     return list(ways.values())
+
+
+def _fits(tile: Tile, sizes: Sizes, hardware: Hardware) -> bool:
+    """A quarter of the shared memory is left for the rows that a pair hands on."""
+    return 16 * tile.shared_quads(sizes) <= hardware.shared_bytes * 3 // 4
+
+
+def _direct_unroll(rows: int, quads: int) -> int:
+    return max(min(16 // (rows * quads), 4), 2)
 
 
 def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Tile]:
@@ -50,85 +57,56 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
                 room = most // (math.prod(parts) * quad_lanes)
                 enough = power_of_two_above(pieces(sizes.rows, rows))
                 for row_lanes in sorted({min(room // n, enough) for n in (1, 2, 4)} - {0}):
-                    unroll = max(min(16 // (rows * own_quads), 4), 2)
+                    unroll = _direct_unroll(rows, own_quads)
                     row_lanes = 1 << row_lanes.bit_length() - 1
                     tile = Tile(rows, own_quads, row_lanes, quad_lanes, parts, unroll, staged)
-                    if 16 * tile.shared_quads(sizes) <= hardware.shared_bytes:
+                    if _fits(tile, sizes, hardware):
                         yield tile
-
-
-def _direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
-    counts, each = term_counts(sizes)
-    parts, terms = tile.lanes[0], math.prod(sizes.terms)
-    rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
-    warps = rounds * pieces(tile.threads, 32)
-    turns, outputs = math.prod(counts) // parts, tile.rows * tile.quads
-    registers = 24 + 4 * outputs + 2 * tile.unroll * (tile.rows + each * tile.quads)
-    waves = pieces(warps * 32 * min(registers, 255), _REGISTERS)
-    rows_in_warp = min(max(32 // tile.quad_lanes, 1), tile.row_lanes)
-    lines_in_warp = max(32 // (tile.quad_lanes * tile.row_lanes), 1)
-
-    arithmetic = (0.7 * warps + 2 * waves) * turns * each * outputs
-    left = warps * turns * tile.rows * (1 if each == 4 else each) * (2 + rows_in_warp / 2)
-    if tile.staged:
-        left = (500 * waves + 75 * warps) * pieces(tile.group_rows * terms // 4, tile.threads)
-    right = warps * turns * tile.quads * each * (2 + lines_in_warp / 2)
-    traffic = rounds * terms * (tile.group_rows + 4 * tile.group_quads) / 16
-    waiting = 300 * waves * turns / min(tile.unroll, turns)
-    sharing = warps * outputs * (16 if hardware.slow_loads else 4) * (parts > 1)
-    finishing = 25 * warps + waves * pieces(outputs, parts) * (100 + 5 * parts)
-    return arithmetic + left + right + traffic + waiting + sharing + finishing
 
 
 def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
     quads, runs = pieces(sizes.columns, 4), math.prod(sizes.terms) // 4
-    for parts, turns in itertools.product((1, 2, 3, 4, 6, 8, 12), (2, 3, 4)):
+    for parts, turns in itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (2, 3, 4)):
         if runs % (parts * turns):
             continue
         for rows, own_quads, row_lanes, quad_lanes in itertools.product(
             (4, 8), (1, 2), (2, 4, 8, 16), (4, 8, 16)
         ):
-            if not 64 <= parts * row_lanes * quad_lanes <= min(hardware.most_threads, 256):
+            if (
+                not 64
+                <= parts * row_lanes * quad_lanes
+                <= min(hardware.most_threads, _MOST_THREADS)
+            ):
                 continue
             tile = Tile(
                 rows, own_quads, row_lanes, quad_lanes, (parts,), turns, chunk=parts * turns
             )
-            fits = 16 * tile.shared_quads(sizes) <= hardware.shared_bytes
-            if fits and sum(tile.chunk_loads) <= 10 and tile.group_quads < 2 * quads:
+            modest = sum(tile.chunk_loads) <= 10 and tile.group_quads < 2 * quads
+            if modest and _fits(tile, sizes, hardware):
                 yield tile
 
 
-def _chunked_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
-    terms, loads = math.prod(sizes.terms), sum(tile.chunk_loads)
-    rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
-    warps = rounds * pieces(tile.threads, 32)
-    chunks, outputs = terms // (4 * tile.chunk), tile.rows * tile.quads
-    registers = 40 + 4 * (outputs + loads + tile.rows + tile.quads)
-    waves = pieces(rounds, max(_REGISTERS // (tile.threads * registers), 1))
-    lines = tile.group_rows * pieces(tile.chunk, 8) + 4 * tile.chunk * pieces(tile.group_quads, 8)
-
-    arithmetic = 4.6 * pieces(warps, 4) * outputs * terms / tile.lanes[0]
-    loading = chunks * (5.4 * warps * loads + 0.7 * rounds * lines + 170 * waves)
-    return arithmetic + loading + 270 * waves + 62 * warps + 69 * tile.unroll * outputs
+def _work_for_a_core(sizes: Sizes, hardware: Hardware) -> int:
+    return sizes.batch * sizes.rows * math.prod(sizes.terms) * sizes.columns // hardware.cores
 
 
 def _gains_by_chunks(sizes: Sizes, left: Left, hardware: Hardware) -> bool:
     if left is Left.STAGED or sizes.terms[-1] % 4 or sizes.columns % 4 or sizes.rows < 16:
         return False
-    terms = math.prod(sizes.terms)
-    work = sizes.batch * sizes.rows * terms * sizes.columns // hardware.cores
-    enough = _MUCH_WORK if hardware.slow_loads or left is Left.PLAIN else _VERY_MUCH_WORK
-    return work >= enough and terms < MOST_TURNS
+    return _work_for_a_core(sizes, hardware) >= _MUCH_WORK and math.prod(sizes.terms) < MOST_TURNS
+
+
+def _cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:
+    if tile.chunk:
+        return chunked_cost(sizes, left, tile, hardware)
+    return direct_cost(sizes, tile, hardware)
 
 
 def ranked(sizes: Sizes, left: Left, hardware: Hardware) -> list[Tile]:
     """For a GPU whose threads work together: the tile that should be fastest comes first."""
-    tiles, cost = [], _chunked_cost
-    if _gains_by_chunks(sizes, left, hardware):
-        tiles = list(_chunked_tiles(sizes, hardware))
-    if not tiles:
-        tiles, cost = list(_direct_tiles(sizes, left is Left.STAGED, hardware)), _direct_cost
-    return sorted(tiles, key=lambda tile: cost(sizes, tile, hardware))
+    tiles = list(_chunked_tiles(sizes, hardware)) if _gains_by_chunks(sizes, left, hardware) else []
+    tiles = tiles or list(_direct_tiles(sizes, left is Left.STAGED, hardware))
+    return sorted(tiles, key=lambda tile: _cost(sizes, left, tile, hardware))
 
 
 def _lone_tile(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
@@ -162,6 +140,46 @@ def _choose(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
     if not hardware.cooperative:
         return _lone_tile(sizes, left, hardware)
     return ranked(sizes, left, hardware)[0]
+
+
+def _best_with_whole_rows(sizes: Sizes, left: Left, hardware: Hardware) -> dict[int, Tile]:
+    """For each number of rows that a group could take."""
+    most_threads = min(hardware.most_threads, _MOST_THREADS)
+    ways, tiles = _ways_to_deal(term_counts(sizes)[0], 64), []
+    for parts, (rows, quads) in itertools.product(ways, ((1, 1), (2, 1), (4, 1), (2, 2), (4, 2))):
+        quad_lanes, unroll = pieces(sizes.columns, 4 * quads), _direct_unroll(rows, quads)
+        for row_lanes in (1, 2, 4, 8, 16, 32):
+            tile = Tile(rows, quads, row_lanes, quad_lanes, parts, unroll, left is Left.STAGED)
+            if tile.threads > most_threads or not _fits(tile, sizes, hardware):
+                break
+            tiles.append(tile)
+    tiles.sort(key=lambda tile: direct_cost(sizes, tile, hardware), reverse=True)
+    return {tile.group_rows: tile for tile in tiles}
+
+
+def _suits_a_pair(sizes: Sizes, hardware: Hardware) -> bool:
+    few_weights = math.prod(sizes.terms) * sizes.columns <= _MOST_PAIRED_WEIGHTS
+    little_work = _work_for_a_core(sizes, hardware) <= _MOST_PAIRED_WORK
+    return few_weights and little_work and sizes.columns % 4 == 0
+
+
+@functools.lru_cache(maxsize=4096)
+def choose_tiles_for_a_pair(
+    first: tuple[Sizes, Left], second: tuple[Sizes, Left], hardware: Hardware
+) -> tuple[Tile, Tile] | None:
+    """Each with whole rows, and the same ones. None if two launches should be faster."""
+    if not (_suits_a_pair(first[0], hardware) and _suits_a_pair(second[0], hardware)):
+        return None
+
+    def cost(tiles: tuple[Tile, Tile]) -> float:
+        return _cost(*first, tiles[0], hardware) + _cost(*second, tiles[1], hardware)
+
+    ones, others = _best_with_whole_rows(*first, hardware), _best_with_whole_rows(*second, hardware)
+    most_rows = min(hardware.shared_bytes // (16 * first[0].columns), first[0].rows)
+    choices = [(ones[rows], others[rows]) for rows in ones if rows in others and rows <= most_rows]
+    best = min(choices, key=cost, default=None)
+    apart = _choose(*first, hardware), _choose(*second, hardware)
+    return best if best and cost(best) < cost(apart) + _LAUNCH_CYCLES else None
 
 
 def choose_tile(product: Product, left: Left, hardware: Hardware) -> Tile:

@@ -22,7 +22,7 @@ _MEMORY_SHARE = 16  # of the device's memory, or of what the CPU has free, for a
 _LANES = 3  # on hardware: one is filled and one is emptied while the third runs
 _LONGEST_BATCH = 0.03  # seconds of single runs, so that a batch takes about a third of that
 _MIN_GAIN = 1.1
-_PAUSE = 4  # before a further lane, in times that one takes to build
+_PAUSE = 4  # before a further lane, in times that one takes to build, if batches gain little
 _NEVER = 0.0  # in place of the cost of a batch that gives other answers
 
 log = logging.getLogger("tflite_gpu_cffi")
@@ -86,7 +86,8 @@ class BatchPool:
         self._idle.append(self._lanes[0] if self._lanes else self._new_lane(size))
         self.cost, self.size = cost, size
         # While OpenGL builds a lane it runs nothing else, so the stream first gets to catch up.
-        pause = _PAUSE * self._lane_seconds * (self._device.backend == "opengl" and not forced)
+        stalls = self._device.backend == "opengl" and not forced
+        pause = _PAUSE * self._lane_seconds * cost / size if stalls else 0
         # Once the main thread has ended, more lanes would only delay the exit.
         while len(self._lanes) < wanted and threading.main_thread().is_alive():
             if self._closed.wait(pause):
