@@ -17,7 +17,7 @@ from tflite_gpu_cffi.graph.lowering import refusals
 from tflite_gpu_cffi.graph.ops.operands import Target
 from tflite_gpu_cffi.graph.ops.table import OPS
 from tflite_gpu_cffi.graph.steps import Product
-from tflite_gpu_cffi.kernels import launches, tile_choice, tiles
+from tflite_gpu_cffi.kernels import launches, sharing, tile_choice, tiles
 from tflite_gpu_cffi.kernels.pipeline import list_launches
 from tflite_gpu_cffi.kernels.schedule import Schedule
 from tflite_gpu_cffi.model.session import Session, SessionSettings
@@ -66,7 +66,7 @@ def show_tiles(timer, listing, count):
             seen.add(repr(step))
             sizes, left = tiles.sizes_of(step), schedule.left_side(step)
             ranked = tile_choice.ranked(sizes, left, listing.hardware)[:count]
-            with mock.patch.object(launches, "choose_tile", side_effect=ranked):
+            with mock.patch.object(sharing, "choose_tile", side_effect=ranked):
                 print(step)
                 show(timer, [writer.launch([root]) for _ in ranked])
 

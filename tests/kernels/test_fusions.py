@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
-from tflite_gpu_cffi.kernels import launches
+from tflite_gpu_cffi.kernels import sharing
 from tflite_gpu_cffi.kernels.tiles import Tile
 
 from ..graphs import Graph, assert_close, ints
@@ -109,7 +109,7 @@ def test_kernels_that_would_overflow_shared_memory_together_get_a_launch_each(mo
     graph = Graph()
     x = graph.input([1, 4, 4, 512])
     case = graph.case(graph.conv(x, 64), graph.reduce("MEAN", graph.input([4096, 8]), [0]))
-    monkeypatch.setattr(launches, "choose_tile", lambda *arguments: Tile(4, 1, 2, 8, (8,), 2))
+    monkeypatch.setattr(sharing, "choose_tile", lambda *arguments: Tile(4, 1, 2, 8, (8,), 2))
     (launch,) = launches_of(case)
     less = launch.shared_bytes - 1
     monkeypatch.setitem(DISGUISES["jetson"], "shared_bytes", less)

@@ -41,7 +41,7 @@ _OPENGL = {
     "FLOAT4(x, y, z, w)": "vec4(x, y, z, w)",
     "INT2(x, y)": "ivec2(x, y)",
     "INT4(x, y, z, w)": "ivec4(x, y, z, w)",
-    "BARRIER": "memoryBarrierShared(); barrier()",
+    "BARRIER": "barrier()",  # which orders shared memory too
     "THREAD": "gl_LocalInvocationID.x",
     "GROUP_X": "gl_WorkGroupID.x",
     "GROUP_Y": "gl_WorkGroupID.y",

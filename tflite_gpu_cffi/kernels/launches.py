@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 from dataclasses import dataclass
@@ -11,27 +10,21 @@ from typing import Container, Mapping, Sequence
 import numpy as np
 
 from ..graph.rules import Refused, Rule
-from ..graph.steps import Attention, Constant, Input, Merge, Product, Reduce, Scan, Step, StepGraph
-from .attention import attention_kernel, choose_split
+from ..graph.steps import Constant, Input, Step, StepGraph
 from .buffers import Buffer, Memory
 from .code import Code
-from .expression import expression_kernel
 from .grid import Kernel, pieces
 from .hardware import Hardware
 from .index import ZERO, variable
 from .languages import kernel_source
-from .pairs import Pair, find_pairs, pair_kernel
+from .pairs import Pair, find_pairs
 from .prefetch import prefetch_constants
-from .product import product_kernel
 from .reads import Reader
-from .rows import row_kernel, scan_kernel
 from .schedule import Schedule
-from .sorting import merge_kernel
-from .tile_choice import choose_tile
+from .sharing import kernels_for, side_by_side
 
 MOST_FRAMES = 64
 _MOST_GROUPS = 65_535  # along one axis of a grid
-_MOST_SIDE_BY_SIDE = 4
 _SALT = 0x9E3779B1
 
 
@@ -51,54 +44,6 @@ class Launch:
     # Its outputs' stamp is the sum of its inputs' stamps, each times its weight, and its salt.
     stamp_weights: Sequence[int]
     salt: int
-
-
-def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware) -> Kernel:
-    tail = schedule.tails.get(root, [root])
-    heavy = tail[0]
-    if isinstance(heavy, Product):
-        return product_kernel(heavy, choose_tile(heavy, schedule.left_side(heavy), hardware))
-    if isinstance(heavy, Attention):
-        split = choose_split(heavy, hardware)
-        assert split, "or it would not have been fused"
-        return attention_kernel(heavy, split)
-    if isinstance(heavy, Reduce):
-        return row_kernel(root, tail, hardware)
-    if isinstance(heavy, Scan):
-        return scan_kernel(heavy, hardware)
-    if isinstance(heavy, Merge):
-        return merge_kernel(heavy, hardware)
-    return expression_kernel(root, schedule.stored, hardware)
-
-
-def _side_by_side(
-    schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
-) -> list[list[Step]]:
-    """Kernels that do not wait for each other share a launch. A pair goes by its second step."""
-    levels: dict[Step, int] = collections.defaultdict(int)
-    launches: dict[int, list[list[Step]]] = collections.defaultdict(list)
-    seconds = {pair.first: second for second, pair in pairs.items()}
-    made: dict[Step, list[Step]] = {}  # by each kernel
-    for step in schedule.roots():
-        made.setdefault(seconds.get(step, step), []).append(step)
-    reads = {root: [x for step in made[root] for x in schedule.buffers_of(step)] for root in made}
-
-    def fit_together(roots: list[Step]) -> bool:
-        buffers = len({step for root in roots for step in (*made[root], *reads[root])}) + 1
-        few = len(roots) <= _MOST_SIDE_BY_SIDE and buffers < min(hardware.most_buffers, 12)
-        # An attention updates shared memory in place, so no thread may repeat another's work.
-        alone = any(isinstance(schedule.tails.get(root, [root])[0], Attention) for root in roots)
-        return few and not alone
-
-    for root, sources in reads.items():
-        level = 1 + max((levels[source] for source in sources), default=0)
-        levels.update(dict.fromkeys(made[root], level))
-        others = next((roots for roots in launches[level] if fit_together([*roots, root])), None)
-        if others:
-            others.append(root)
-        else:
-            launches[level].append([root])
-    return [roots for level in sorted(launches) for roots in launches[level]]
 
 
 class LaunchWriter:
@@ -138,11 +83,6 @@ class LaunchWriter:
             root.size, "int32" if root.integer else "float16" if half else "float32"
         )
 
-    def _kernel(self, root: Step) -> Kernel:
-        if root in self._pairs:
-            return pair_kernel(self._pairs[root])
-        return _kernel_for(root, self._schedule, self._hardware)
-
     def _results(self, root: Step) -> list[Step]:
         pair = self._pairs.get(root)
         return [pair.first, root] if pair and pair.first in self._wanted else [root]
@@ -156,7 +96,7 @@ class LaunchWriter:
 
     def launch(self, roots: list[Step]) -> Launch:
         hardware, code = self._hardware, Code()
-        kernels = [self._kernel(root) for root in roots]
+        kernels = kernels_for(roots, self._schedule, self._pairs, hardware)
         groups, threads = sum(k.groups for k in kernels), max(k.threads for k in kernels)
         height = pieces(groups, _MOST_GROUPS)
         width = pieces(groups, height)
@@ -232,7 +172,7 @@ def write_launches(
     together = [[root] for root in schedule.roots()]
     if hardware.cooperative and fuse:
         pairs = find_pairs(schedule, hardware)
-        together = _side_by_side(schedule, pairs, hardware)
+        together = side_by_side(schedule, pairs, hardware)
     wanted = set(graph.outputs.values())
     for root in schedule.roots():
         handed_on = [pairs[root].first] if root in pairs else []

@@ -28,7 +28,7 @@ class Pair:
 
 
 def _product_of(root: Step, schedule: Schedule) -> Product | None:
-    heavy = schedule.tails.get(root, [root])[0]
+    heavy = schedule.heavy_step(root)
     return heavy if isinstance(heavy, Product) and heavy.batch == 1 else None
 
 

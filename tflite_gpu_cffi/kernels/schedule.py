@@ -109,6 +109,10 @@ class Schedule:
     def roots(self) -> list[Step]:
         return [step for step in self._users if step in self.stored]
 
+    def heavy_step(self, root: Step) -> Step:
+        """The one that decides its kind of kernel."""
+        return self.tails.get(root, [root])[0]
+
     def expression_of(self, root: Step) -> list[Step]:
         """All that is computed to read ``root``, and the buffers and constants at its ends."""
         return in_running_order([root], self.stored.__contains__)
