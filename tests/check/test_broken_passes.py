@@ -10,7 +10,7 @@ from tflite_gpu_cffi.graph import lowering, views
 from tflite_gpu_cffi.graph.ops import operands
 from tflite_gpu_cffi.graph.steps import Attention, Product, Reduce
 from tflite_gpu_cffi.graph.values import Value
-from tflite_gpu_cffi.kernels import launches, pipeline, product, reads
+from tflite_gpu_cffi.kernels import pipeline, product, reads, sharing
 
 from ..graphs import WAYS_IN, Graph, assert_close, constant, ints, open_by
 from ..sweep.disguises import disguised
@@ -64,11 +64,12 @@ BREAKS = {
     "long products": (pipeline, "split_long_products", doubling(Product)),
     "turned keys": (pipeline, "turn_long_keys", doubling(Attention)),
     "long sums": (pipeline, "split_long_sums", doubling(Reduce)),
+    "thin products": (pipeline, "flatten_thin_products", doubling(Product)),
     "copies": (pipeline, "_copy_at_the_ends", doubling(Product)),
     "tails": (reads.Reader, "bind", lambda real: lambda r, s, at, xs: real(r, s, at, xs[::-1])),
     "tiles": (product, "quad", lambda real: lambda values: real(values[1:] + values[:1])),
     "grids": (
-        launches,
+        sharing,
         "_kernel_for",
         lambda real: lambda *arguments: dataclasses.replace(real(*arguments), groups=1, threads=1),
     ),

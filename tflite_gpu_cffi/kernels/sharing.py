@@ -52,11 +52,10 @@ def side_by_side(
     return [roots for level in sorted(launches) for roots in launches[level]]
 
 
-def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware, fewest_threads: int) -> Kernel:
+def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware) -> Kernel:
     heavy = schedule.heavy_step(root)
     if isinstance(heavy, Product):
-        tile = choose_tile(heavy, schedule.left_side(heavy), hardware, fewest_threads)
-        return product_kernel(heavy, tile)
+        return product_kernel(heavy, choose_tile(heavy, schedule.left_side(heavy), hardware))
     if isinstance(heavy, Attention):
         split = choose_split(heavy, hardware)
         assert split, "or it would not have been fused"
@@ -83,17 +82,11 @@ def _cores_for(root: Step, roots: Sequence[Step], schedule: Schedule, cores: int
 def kernels_for(
     roots: Sequence[Step], schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
 ) -> list[Kernel]:
-    """For one launch. All its groups get as many threads as the largest kernel wants."""
-
-    def kernel(root: Step, fewest_threads: int) -> Kernel:
+    kernels = []
+    for root in roots:
         if root in pairs:
-            return pair_kernel(pairs[root])
-        cores = _cores_for(root, roots, schedule, hardware.cores)
-        share = dataclasses.replace(hardware, cores=cores)
-        return _kernel_for(root, schedule, share, fewest_threads)
-
-    kernels = [kernel(root, 0) for root in roots]
-    half = max(each.threads for each in kernels) // 2
-    return [
-        each if each.threads >= half else kernel(root, half) for root, each in zip(roots, kernels)
-    ]
+            kernels.append(pair_kernel(pairs[root]))
+        else:
+            cores = _cores_for(root, roots, schedule, hardware.cores)
+            kernels.append(_kernel_for(root, schedule, dataclasses.replace(hardware, cores=cores)))
+    return kernels

@@ -136,11 +136,10 @@ def _lone_tile(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
 
 
 @functools.lru_cache(maxsize=4096)
-def _choose(sizes: Sizes, left: Left, hardware: Hardware, fewest_threads: int) -> Tile:
+def _choose(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
     if not hardware.cooperative:
         return _lone_tile(sizes, left, hardware)
-    tiles = ranked(sizes, left, hardware)
-    return next((tile for tile in tiles if tile.threads >= fewest_threads), tiles[0])
+    return ranked(sizes, left, hardware)[0]
 
 
 def _best_with_whole_rows(sizes: Sizes, left: Left, hardware: Hardware) -> dict[int, Tile]:
@@ -179,9 +178,9 @@ def choose_tiles_for_a_pair(
     most_rows = min(hardware.shared_bytes // (16 * first[0].columns), first[0].rows)
     choices = [(ones[rows], others[rows]) for rows in ones if rows in others and rows <= most_rows]
     best = min(choices, key=cost, default=None)
-    apart = _choose(*first, hardware, 0), _choose(*second, hardware, 0)
+    apart = _choose(*first, hardware), _choose(*second, hardware)
     return best if best and cost(best) < cost(apart) + _LAUNCH_CYCLES else None
 
 
-def choose_tile(product: Product, left: Left, hardware: Hardware, fewest_threads: int) -> Tile:
-    return _choose(sizes_of(product), left, hardware, fewest_threads)
+def choose_tile(product: Product, left: Left, hardware: Hardware) -> Tile:
+    return _choose(sizes_of(product), left, hardware)
