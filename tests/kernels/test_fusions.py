@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
-from tflite_gpu_cffi.kernels import sharing
+from tflite_gpu_cffi.kernels import launches, sharing
 from tflite_gpu_cffi.kernels.tiles import Tile
 
 from ..graphs import Graph, assert_close, ints
@@ -227,6 +227,17 @@ def test_no_index_is_a_large_literal():
     (launch,) = launches_of(graph.case(graph.conv(graph.input([1, 4, 4, 32]), 32, 3)))
     assert launch.constant_bytes > 16_000  # and the stamp's salt lies after the weights
     assert not re.search(r"c_4\[\d{4,}\]", launch.source)
+
+
+def test_a_far_offset_survives_a_driver_that_keeps_offsets_as_floats(monkeypatch):
+    def rounded(found):
+        return f"{found[1]}{int(np.float32(found[2]))})]"
+
+    write, offset = launches.kernel_source, r"(_\d\[\(\w+ \+ )(\d+)\)\]"
+    monkeypatch.setattr(launches, "kernel_source", lambda *x: re.sub(offset, rounded, write(*x)))
+    graph = Graph()
+    x, far = graph.input([(1 << 24) + 64]), (1 << 24) + 1
+    assert kinds(graph.case(graph.op("SLICE", [x, ints([far]), ints([41])]))) == ["expression"]
 
 
 def test_a_board_makes_no_padded_copy_that_its_largest_buffer_cannot_hold(monkeypatch):

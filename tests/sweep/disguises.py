@@ -7,7 +7,7 @@ from unittest import mock
 from tflite_gpu_cffi.delegate import gpu
 from tflite_gpu_cffi.graph import lowering
 from tflite_gpu_cffi.graph.passes import attention, long_sums, thin_products
-from tflite_gpu_cffi.kernels import prefetch, schedule, tile_choice
+from tflite_gpu_cffi.kernels import buffers, prefetch, schedule, tile_choice
 
 DISGUISES = {
     "itself": {},
@@ -19,6 +19,7 @@ DISGUISES = {
 _THRESHOLDS = {
     "eager": [
         (attention, "_MANY_TOKENS"),
+        (buffers, "_FARTHEST_WORD"),
         (long_sums, "_MANY_VALUES"),
         (prefetch, "_FEWEST_WORDS"),
         (thin_products, "_FEWEST_COLUMNS"),

@@ -17,7 +17,9 @@ from .languages import Binding
 
 _BITS = {"int4": 4, "bool": 8, "int8": 8, "uint8": 8, "int16": 16, "float16": 16}
 _LANES = "xyzw"
-_LARGEST_LITERAL = 256  # as an index: the time that NVIDIA's GLSL compiler takes grows with it
+# NVIDIA's GLSL compiler must not see large constants in an index. Its time grows with a whole
+# index, and it got a kernel wrong whose offsets were past what a float holds exactly.
+_LARGEST_LITERAL, _FARTHEST_WORD = 256, 1 << 22
 
 
 def words_for(size: int, storage: str) -> int:
@@ -88,9 +90,10 @@ class Memory:
     def _element(self, name: str, word: Index, width: int) -> str:
         self._widths[name].add(width)
         place = divmod(word, width)[0]
-        if not place.terms and place.constant > _LARGEST_LITERAL:
-            return f"{name}_{width}[(HIDDEN_ZERO + {place.constant})]"
-        return f"{name}_{width}[{self._code.text(place)}]"
+        if abs(place.constant) <= (_FARTHEST_WORD // width if place.terms else _LARGEST_LITERAL):
+            return f"{name}_{width}[{self._code.text(place)}]"
+        rest = self._code.text(place - place.constant)
+        return f"{name}_{width}[({rest} + ({place.constant} | HIDDEN_ZERO))]"
 
     def _words(self, name: str, first: Index, count: int) -> list[str]:
         code = self._code
