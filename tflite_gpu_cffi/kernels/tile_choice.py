@@ -66,17 +66,14 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
 
 def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
     quads, runs = pieces(sizes.columns, 4), math.prod(sizes.terms) // 4
+    most_threads = min(hardware.most_threads, _MOST_THREADS)
     for parts, turns in itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (2, 3, 4)):
         if runs % (parts * turns):
             continue
         for rows, own_quads, row_lanes, quad_lanes in itertools.product(
             (4, 8), (1, 2), (2, 4, 8, 16), (4, 8, 16)
         ):
-            if (
-                not 64
-                <= parts * row_lanes * quad_lanes
-                <= min(hardware.most_threads, _MOST_THREADS)
-            ):
+            if not 64 <= parts * row_lanes * quad_lanes <= most_threads:
                 continue
             tile = Tile(
                 rows, own_quads, row_lanes, quad_lanes, (parts,), turns, chunk=parts * turns
