@@ -73,7 +73,7 @@ SLOW |= {"elu", "gelu", "gelu_by_tanh"}
 _HELPERS = {
     "made_finite": """float made_finite(float x) {
   int bits = AS_INT(x);
-  return AS_FLOAT(bits - TO_INT((bits & 0x7fffffff) == 0x7f800000));
+  return AS_FLOAT((bits & 0x7fffffff) == 0x7f800000 ? bits - 1 : bits);
 }""",
     # A GPU multiplies by the reciprocal, so 6 / 3 can come out just below 2.
     "divided": """float divided(float x, float y) {
