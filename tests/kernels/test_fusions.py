@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
-from tflite_gpu_cffi.kernels import launches, sharing
+from tflite_gpu_cffi.kernels import sharing
 from tflite_gpu_cffi.kernels.tiles import Tile
 
+from ..faults import rewriting_driver
 from ..graphs import Graph, assert_close, ints
 from ..sweep.disguises import DISGUISES, disguised
 from ..sweep.patterns import attention, wide
@@ -233,8 +234,8 @@ def test_a_far_offset_survives_a_driver_that_keeps_offsets_as_floats(monkeypatch
     def rounded(found):
         return f"{found[1]}{int(np.float32(found[2]))})]"
 
-    write, offset = launches.kernel_source, r"(_\d\[\(\w+ \+ )(\d+)\)\]"
-    monkeypatch.setattr(launches, "kernel_source", lambda *x: re.sub(offset, rounded, write(*x)))
+    offset = r"(_\d\[\(\w+ \+ )(\d+)\)\]"
+    rewriting_driver(monkeypatch, lambda source: re.sub(offset, rounded, source))
     graph = Graph()
     x, far = graph.input([(1 << 24) + 64]), (1 << 24) + 1
     assert kinds(graph.case(graph.op("SLICE", [x, ints([far]), ints([41])]))) == ["expression"]
