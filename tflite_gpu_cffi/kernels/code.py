@@ -44,9 +44,10 @@ class Code:
     def depth(self) -> int:
         return len(self._scopes) - 1
 
-    def line(self, text: str) -> None:
+    def line(self, text: str, statements: int = 1) -> None:
+        """A long line counts as several statements."""
         self._scopes[-1].lines.append(text)
-        self.statements += self._scopes[-1].runs
+        self.statements += statements * self._scopes[-1].runs
 
     @contextlib.contextmanager
     def inserted_at(self, place: int) -> Iterator[None]:

@@ -87,10 +87,23 @@ class _Writer:
 
     def _add(self, sums: Sums, lefts: list[list[str]], right: Callable[[int, int], str]) -> None:
         """``right`` gives a quad, by its term among those of ``lefts`` and its place."""
+        if not self.reader.hardware.cooperative:
+            self._add_subtotals(sums, lefts, right)
+            return
         for offset, j in itertools.product(range(len(lefts[0])), range(self.tile.quads)):
             loaded = self.code.declare("float4", right(offset, j))
             for row_sums, left in zip(sums, lefts):
                 self.code.line(f"{row_sums[j]} += {left[offset]} * {loaded};")
+
+    def _add_subtotals(
+        self, sums: Sums, lefts: list[list[str]], right: Callable[[int, int], str]
+    ) -> None:
+        """In this order a Pi's compiler fits its registers at the first attempt, not the tenth."""
+        for j in range(self.tile.quads):
+            loaded = [self.code.declare("float4", right(i, j)) for i in range(len(lefts[0]))]
+            for row_sums, left in zip(sums, lefts):
+                subtotal = " + ".join(f"{x} * {y}" for x, y in zip(left, loaded))
+                self.code.line(f"{row_sums[j]} += {subtotal};", statements=len(left))
 
     def add_directly(self, sums: Sums, lanes: Sequence[Index]) -> None:
         code, tile, (part, row_lane, quad_lane) = self.code, self.tile, lanes

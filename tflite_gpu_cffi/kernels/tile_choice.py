@@ -106,8 +106,8 @@ def ranked(sizes: Sizes, left: Left, hardware: Hardware) -> list[Tile]:
     return sorted(tiles, key=lambda tile: _cost(sizes, left, tile, hardware))
 
 
-def _lone_tile(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
-    """Each thread sums alone, and in the 32 registers of a Pi. A group reads the same weights."""
+def _lone_tile(sizes: Sizes, hardware: Hardware) -> Tile:
+    """Each thread sums alone, and in the 64 registers of a Pi. A group reads the same weights."""
     quads, (counts, _) = pieces(sizes.columns, 4), term_counts(sizes)
     parts = next(
         (
@@ -126,8 +126,6 @@ def _lone_tile(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
     own_quads = 2 if quads % 2 == 0 or quads > 8 else 1
     if own_quads == 1 and sizes.rows >= 64 and sizes.columns % 4 == 0:
         rows = 4
-    if left is Left.GUARDED:
-        rows = pieces(rows, 2)
     lanes = pieces(pieces(sizes.rows, rows), 16)
     return Tile(rows, own_quads, min(16 * max(divisors(lanes, 4)), threads), 1, parts, unroll)
 
@@ -135,7 +133,7 @@ def _lone_tile(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
 @functools.lru_cache(maxsize=4096)
 def _choose(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
     if not hardware.cooperative:
-        return _lone_tile(sizes, left, hardware)
+        return _lone_tile(sizes, hardware)
     return ranked(sizes, left, hardware)[0]
 
 
