@@ -45,7 +45,7 @@ def test_new_weights_under_one_token_never_run_old_kernels(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-99] + bytes([b[-99] ^ 1]) + b[-98:]],
+    [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-3] + bytes([b[-3] ^ 1]) + b[-2:]],
 )
 def test_a_damaged_entry_is_rebuilt(private_cache, damage):
     tg.load(CASE.content, backend="opencl").close()

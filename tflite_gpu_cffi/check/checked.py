@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Callable, Sequence
 
 from ..abi import libc
 from ..cache import Cache, code_identity, digest
-from ..delegate.building import Variant, build_program
+from ..delegate.building import Variant, build_program, input_limits
 from ..delegate.gpu import Gpu
 from ..delegate.program import Program
 from ..delegate.tuning import tuned
 from ..graph.source import Graph
 from .reference import CpuKernels, Reference, Values
+from .trials import Trials
 from .verdict import Judge, Verdict
 
 log = logging.getLogger("tflite_gpu_cffi")
@@ -43,34 +45,19 @@ def _identity(gpu: Gpu, graph: Graph, nodes: Sequence[int]) -> str:
     return digest(*parts)
 
 
-def checked_program(
-    gpu: Gpu, graph: Graph, nodes: Sequence[int], cpu: CpuKernels, samples: Sequence[Values] = ()
+def _first_to_pass(
+    gpu: Gpu, trials: Trials, variants: Sequence[Variant], judge: Callable[[Program], Verdict]
 ) -> CheckedProgram:
-    """Raises ``Mismatch``, or what ``build_program`` does. A verdict is reached only once."""
-    halves = [Variant(halves=True)] if gpu.options.is_precision_loss_allowed() else []
-    variants = [*halves, Variant(), Variant(fuse=False)]
-    cache, identity = Cache.default(gpu.options.is_cache_enabled()), _identity(gpu, graph, nodes)
-    gpu = tuned(gpu, graph, nodes, variants[0], cache, identity)
-
-    def judge(program: Program) -> Verdict:
-        if not gpu.options.is_verify_enabled():
-            return Verdict()
-        given = [values.tobytes() for sample in samples for values in sample.values()]
-        key = digest("verdict", identity, program.digest, *given)
-        own = Judge(program, Reference(graph, cpu), nodes, samples)
-        return Verdict(**cache.remembered(key, lambda: vars(own.verdict())))
-
     for variant in variants:
-        program = build_program(gpu, graph, nodes, variant)
+        program = build_program(gpu, trials.reference.graph, trials.nodes, variant)
         try:
             verdict = judge(program)
             program.try_out()
         except BaseException:
             program.close()
             raise
-        libc.malloc_trim(0)  # the weights and the check's tensors passed through the heap
         if not verdict.guilty:
-            if halves and not variant.halves:
+            if variants[0].halves and not variant.halves:
                 log.warning(
                     "The model is too far from the CPU's answer in fp16, so it runs in fp32."
                 )
@@ -80,3 +67,31 @@ def checked_program(
             return CheckedProgram(program, verdict)
         program.close()
     raise Mismatch(verdict.guilty)
+
+
+def checked_program(
+    gpu: Gpu, graph: Graph, nodes: Sequence[int], cpu: CpuKernels, samples: Sequence[Values] = ()
+) -> CheckedProgram:
+    """Raises ``Mismatch``, or what ``build_program`` does. A verdict is reached only once."""
+    halves = [Variant(halves=True)] if gpu.options.is_precision_loss_allowed() else []
+    variants = [*halves, Variant(), Variant(fuse=False)]
+    cache, identity = Cache.default(gpu.options.is_cache_enabled()), _identity(gpu, graph, nodes)
+    gpu = tuned(gpu, graph, nodes, variants[0], cache, identity)
+    trials = Trials(Reference(graph, cpu), nodes, samples, lambda: input_limits(gpu, graph, nodes))
+
+    def judge(program: Program) -> Verdict:
+        if not gpu.options.is_verify_enabled():
+            return Verdict()
+        given = [values.tobytes() for sample in samples for values in sample.values()]
+        key = digest("verdict", identity, program.digest, *given)
+        return Verdict(**cache.remembered(key, lambda: vars(Judge(program, trials).verdict())))
+
+    # On a first load, the CPU works out its answers while the driver compiles.
+    seen_key = digest("checked", identity)
+    is_first = gpu.options.is_verify_enabled() and not cache.get_json(seen_key)
+    with trials.made_meanwhile() if is_first else contextlib.nullcontext():
+        checked = _first_to_pass(gpu, trials, variants, judge)
+    if is_first:
+        cache.put_json(seen_key, True)
+    libc.malloc_trim(0)  # the weights and the check's tensors passed through the heap
+    return checked
