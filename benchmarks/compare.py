@@ -19,6 +19,7 @@ from tflite_gpu_cffi.timing import sample_times
 
 from . import contenders
 from .contenders import BACKENDS, worst_error
+from .floor import floor_of
 from .litert_peer import batched_model, litert_peer
 
 FIVE = [
@@ -106,13 +107,16 @@ def measure(path, arguments):
         if label != "CPU" and not getattr(run, "has_other_weights", False)
     ]
     print("  errors:", ", ".join(errors))
+    floors = {f"floor {b}": floor_of(path, b) for b in BACKENDS} if arguments.floor else {}
+    runs.update({label: run for label, run in floors.items() if run})
     calls = {label: functools.partial(run, *inputs) for label, run in runs.items()}
     times = {"CPU": 1e6 * statistics.median(sample_times(calls.pop("CPU"), 0.1))}
     times.update(medians(calls, lambda run: sample_times(run, arguments.seconds / ROUNDS)))
     if {"LiteRT", "CUDA"} & set(times):
         times["best peer"] = min(times[peer] for peer in ("LiteRT", "CUDA") if peer in times)
     if arguments.camera:
-        paced = {f"camera {label}": calls[label] for label in (*BACKENDS, "CUDA") if label in calls}
+        labels = *BACKENDS, "CUDA", *floors
+        paced = {f"camera {label}": calls[label] for label in labels if label in calls}
         times.update(medians(paced, at_a_cameras_pace))
     if arguments.streams:
         times.update(streams(models, inputs, times))
@@ -126,6 +130,7 @@ def measure(path, arguments):
 def summarize(rows):
     pairs = [("", "best peer"), ("", "CUDA"), ("", "LiteRT"), ("camera ", "camera CUDA")]
     pairs += [("Interpreter ", "best peer"), ("exec ", "best peer"), ("map ", "LiteRT batched")]
+    pairs += [("floor ", "best peer"), ("camera floor ", "camera CUDA")]
     pairs += [(way, "LiteRT") for way in ("first map ", "map ", "generator ")]
     for way, peer in pairs:
         for ours in (way + backend for backend in BACKENDS):
@@ -144,6 +149,7 @@ def main():
     parser.add_argument("--interpreters", action="store_true", help="time Interpreter and exec too")
     parser.add_argument("--camera", action="store_true", help="time one call every 33 ms too")
     parser.add_argument("--streams", action="store_true", help="time map too")
+    parser.add_argument("--floor", action="store_true", help="time perfect kernels too")
     arguments = parser.parse_args()
     print(*(f"{d.name} ({d.version})" for d in tg.list_devices() if d.hardware), sep="\n")
     summarize([measure(path_of(name), arguments) for name in arguments.models])
