@@ -49,14 +49,17 @@ class Walk:
     """Goes through the nodes with four sets of values.
 
     ``followed`` takes over whatever the GPU shows, and the two ``nudged`` ones are rounded
-    otherwise. ``free`` is the CPU alone, as far as the last op that can jump.
+    otherwise. ``free`` is the CPU alone, as far as the last op that can jump. Without ``nudge``
+    there are no nudged ones, which is stricter and takes a third of the time.
     """
 
-    def __init__(self, reference: Reference, inputs: Values, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, reference: Reference, inputs: Values, arithmetic: Arithmetic, nudge: bool
+    ) -> None:
         self._reference, self._arithmetic = reference, arithmetic
         self._tensors = reference.graph.tensors
         self._followed, self._free = dict(inputs), dict(inputs)
-        self._nudged: tuple[dict[int, Array], ...] = {}, {}
+        self._nudged: tuple[dict[int, Array], ...] = ({}, {}) if nudge else ()
         for tensor, values in inputs.items():
             self._nudge(tensor, [values, values], exact=True)
         self._unseen: dict[int, set[int]] = {}  # the nodes behind a tensor that were not judged yet
@@ -65,7 +68,7 @@ class Walk:
 
     def _nudge(self, tensor: int, values: Sequence[Array], exact: bool) -> None:
         known = self._tensors[tensor]
-        if not (exact and known.quantization):
+        if self._nudged and not (exact and known.quantization):
             values = nudged_both_ways(values, known, tensor)
         for walk, moved in zip(self._nudged, values):
             walk[tensor] = moved

@@ -51,10 +51,10 @@ class Judge:
             found.append(difference(actual[place], expected[place], tolerance, quantized, others))
         return found
 
-    def _walk(self, inputs: Values, arithmetic: Arithmetic) -> Findings:
+    def _walk(self, inputs: Values, arithmetic: Arithmetic, nudge: bool = True) -> Findings:
         program = self._program
         trace = program.trace([inputs[tensor] for tensor in program.inputs])
-        return Walk(self._reference, inputs, arithmetic).through(
+        return Walk(self._reference, inputs, arithmetic, nudge).through(
             self._nodes, trace, program.outputs
         )
 
@@ -62,7 +62,12 @@ class Judge:
         self, inputs: Values, actual: Sequence[Array], expected: Sequence[Array]
     ) -> Verdict:
         """Look at each kernel. A difference in an output then needs evidence of its cause."""
-        outputs, findings = self._program.outputs, self._walk(inputs, Arithmetic.FLOAT_WEIGHTS)
+        graph, outputs = self._graph, self._program.outputs
+        made = [graph.tensors[t] for index in self._computed for t in graph.nodes[index].outputs]
+        rounds = any(tensor.quantization for tensor in made)  # then it seldom passes without nudges
+        findings = self._walk(inputs, Arithmetic.FLOAT_WEIGHTS, nudge=rounds)
+        if findings.guilty and not rounds:
+            findings = self._walk(inputs, Arithmetic.FLOAT_WEIGHTS)
         error = max(found.error for found in self._differences(actual, expected))
         peer = "the CPU"
         if findings.guilty:
