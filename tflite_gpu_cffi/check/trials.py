@@ -9,6 +9,7 @@ from typing import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..abi.heap import trim_this_threads_heap
 from ..abi.sandbox import KernelFailure
 from ..graph.ops.table import work_of
 from ..graph.source import Array, Sizing
@@ -95,6 +96,7 @@ class Trials:
     def _make_ahead(self) -> None:
         with contextlib.suppress(Exception):  # whoever needs the trial meets the failure again
             self.make_all()
+        trim_this_threads_heap()
 
     def _cancel(self) -> None:
         self.reference.cancelled = True
