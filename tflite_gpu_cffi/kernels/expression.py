@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Container
+from typing import Container, Sequence
 
-from ..graph.steps import Apply, Join, Pad, Step, View, Window, in_running_order
-from .grid import Kernel, divisors, pieces, power_of_two_above
+from ..graph.source import Shape
+from ..graph.steps import Apply, Gather, Join, Pad, Step, View, Window, in_running_order
+from .grid import Kernel, pieces, power_of_two_above
 from .hardware import Hardware
 from .index import Index, ravel, unravel
 from .reads import Reader
 
 _THREADS = 128
-_MOST_PIXELS = 4
+_MOST_PIXELS, _MOST_CHANNELS = 4, 7
+_SHARED_COST = 2  # what a thread does once, as a multiple of what it does for each value
 
 
 def _same_place(root: Step, stored: Container[Step]) -> list[Step]:
@@ -32,27 +34,50 @@ def _row_length(step: Step) -> int:
     return step.channels if isinstance(step, Window) else step.size
 
 
-def expression_kernel(root: Step, stored: Container[Step], hardware: Hardware) -> Kernel:
-    steps = _same_place(root, stored)
-    count = 4 if all(_row_length(step) % 4 == 0 for step in steps) else 1
+def _share_of_a_row(length: int, most: int) -> int:
+    """How much of it one thread takes. The last share overlaps the one before it."""
+    choices = range(1, min(length, most) + 1)
+    return min(choices, key=lambda share: pieces(length, share) * (share + _SHARED_COST))
+
+
+def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shape, int, int]:
+    """The result as (rows, columns, channels), and how many columns and channels a thread takes.
+
+    On a board, neighbouring windows share their taps, and channels their lookups.
+    """
+    common = functools.reduce(math.gcd, map(_row_length, steps))
+    count = 4 if common % 4 == 0 else 1
     window = next((step for step in steps if isinstance(step, Window)), None)
-    pixels, channels = 1, root.size
-    if window and not hardware.cooperative:
-        pixels = divisors(window.columns, _MOST_PIXELS)[-1]
+    lookups = [step.inner for step in steps if isinstance(step, Gather) and step.inner > 1]
+    if hardware.cooperative:
+        return (1, 1, root.size), 1, count
+    if window:
+        pixels = _share_of_a_row(window.columns, _MOST_PIXELS)
         if window.width > 3 and pixels > 1:  # or the taps would not fit into the registers
             count = min(count, 2)
-        channels = window.channels
-    items = root.size // (count * pixels)
+        rows = root.size // (window.columns * window.channels)
+        return (rows, window.columns, window.channels), pixels, count
+    channels = functools.reduce(math.gcd, lookups, common)
+    if lookups and channels % 4:
+        return (root.size // channels, 1, channels), 1, _share_of_a_row(channels, _MOST_CHANNELS)
+    return (1, 1, root.size), 1, count
+
+
+def expression_kernel(root: Step, stored: Container[Step], hardware: Hardware) -> Kernel:
+    steps = _same_place(root, stored)
+    window = next((step for step in steps if isinstance(step, Window)), None)
+    (rows, columns, channels), pixels, count = _shares(root, steps, hardware)
+    grid = rows, pieces(columns, pixels), pieces(channels, count)
+    items = math.prod(grid)
     threads = min(_THREADS, hardware.most_threads, max(power_of_two_above(items), 16))
 
     def write(reader: Reader, group: Index, thread: Index) -> None:
-        item = (group * threads + thread).at_most(items - 1)
-        places = [item * count]
+        row, strip, run = unravel((group * threads + thread).at_most(items - 1), grid)
+        column = (strip * pixels).at_most(columns - pixels)
+        channel = (run * count).at_most(channels - count)
+        first = ravel([row, column, channel], (rows, columns, channels))
+        places = [first + pixel * channels for pixel in range(pixels)]
         if window and pixels > 1:
-            strips = root.size // (channels * pixels)
-            strip, run = unravel(item, (strips, channels // count))
-            shape = strips, pixels, channels
-            places = [ravel([strip, pixel, run * count], shape) for pixel in range(pixels)]
             for at, values in zip(places, reader.windows(window, places, count)):
                 reader.bind(window, at, values)
         for at in places:
@@ -60,4 +85,5 @@ def expression_kernel(root: Step, stored: Container[Step], hardware: Hardware) -
 
     work = window.sources[0].size if window else root.size
     name = "window" if window else "expression"
-    return Kernel(name, pieces(items, threads), threads, write, count == 4, work)
+    stores_quads = count == 4 and channels % 4 == 0
+    return Kernel(name, pieces(items, threads), threads, write, stores_quads, work)

@@ -7,7 +7,7 @@ import dataclasses
 import math
 from typing import Mapping, Sequence
 
-from ..graph.steps import Attention, Merge, Product, Reduce, Scan, Step
+from ..graph.steps import Apply, Attention, Merge, Product, Reduce, Scan, Step
 from .attention import attention_kernel, choose_split
 from .expression import expression_kernel
 from .grid import Kernel, pieces
@@ -55,7 +55,10 @@ def side_by_side(
 def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware) -> Kernel:
     heavy = schedule.heavy_step(root)
     if isinstance(heavy, Product):
-        return product_kernel(heavy, choose_tile(heavy, schedule.left_side(heavy), hardware))
+        right = heavy.sources[1]
+        costly_right = isinstance(right, Apply) and right not in schedule.stored
+        tile = choose_tile(heavy, schedule.left_side(heavy), costly_right, hardware)
+        return product_kernel(heavy, tile)
     if isinstance(heavy, Attention):
         split = choose_split(heavy, hardware)
         assert split, "or it would not have been fused"

@@ -54,6 +54,8 @@ def merge_kernel(merge: Merge, hardware: Hardware) -> Kernel:
             counts = [f"{code.text(run)} != {code.text(own_run)}"]
             counts += code.is_below(turn * lanes + lane, merge.runs)
             code.line(f"{rank} += {' && '.join(counts)} ? {ahead} : 0;")
+            if not hardware.cooperative and merge.kept < merge.runs * merge.length // 2:
+                code.line(f"if ({rank} >= {merge.kept}) break;")
         if lanes > 1:
             rank = _sum_over_lanes(code, rank, lane, team, (lanes, teams))
         code.line(f"{rank} += {code.text(place)};")

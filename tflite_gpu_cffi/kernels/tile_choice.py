@@ -106,7 +106,7 @@ def ranked(sizes: Sizes, left: Left, hardware: Hardware) -> list[Tile]:
     return sorted(tiles, key=lambda tile: _cost(sizes, left, tile, hardware))
 
 
-def _lone_tile(sizes: Sizes, hardware: Hardware) -> Tile:
+def _lone_tile(sizes: Sizes, costly_right: bool, hardware: Hardware) -> Tile:
     """Each thread sums alone, and in the 64 registers of a Pi. A group reads the same weights."""
     quads, (counts, _) = pieces(sizes.columns, 4), term_counts(sizes)
     parts = next(
@@ -124,16 +124,14 @@ def _lone_tile(sizes: Sizes, hardware: Hardware) -> Tile:
         return Tile(min(sizes.rows, 2), 1, 1, quad_lanes, parts, unroll)
     rows = 2 if sizes.rows >= 24 else 1
     own_quads = 2 if quads % 2 == 0 or quads > 8 else 1
-    if own_quads == 1 and sizes.rows >= 64 and sizes.columns % 4 == 0:
-        rows = 4
+    if (own_quads == 1 or costly_right) and sizes.rows >= 64 and sizes.columns % 4 == 0:
+        rows, own_quads = 4, 1
     lanes = pieces(pieces(sizes.rows, rows), 16)
     return Tile(rows, own_quads, min(16 * max(divisors(lanes, 4)), threads), 1, parts, unroll)
 
 
 @functools.lru_cache(maxsize=4096)
 def _choose(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
-    if not hardware.cooperative:
-        return _lone_tile(sizes, hardware)
     return ranked(sizes, left, hardware)[0]
 
 
@@ -177,5 +175,8 @@ def choose_tiles_for_a_pair(
     return best if best and cost(best) < cost(apart) + _LAUNCH_CYCLES else None
 
 
-def choose_tile(product: Product, left: Left, hardware: Hardware) -> Tile:
+def choose_tile(product: Product, left: Left, costly_right: bool, hardware: Hardware) -> Tile:
+    """``costly_right`` says that the right side is computed when read, as packed weights are."""
+    if not hardware.cooperative:
+        return _lone_tile(sizes_of(product), costly_right, hardware)
     return _choose(sizes_of(product), left, hardware)

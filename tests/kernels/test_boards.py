@@ -1,0 +1,50 @@
+"""How the lone threads of a board share out their work."""
+
+import numpy as np
+import pytest
+
+import tflite_gpu_cffi as tg
+
+from ..graphs import Graph, assert_close, constant, ints
+from ..sweep.disguises import disguised
+from .test_fusions import launches_of
+
+
+def values_for_a_thread(case):
+    launch = launches_of(case, "board")[-1]
+    return case.expected[0].size / (launch.groups[0] * launch.threads)
+
+
+@pytest.mark.parametrize("width", [7, 13, 19])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_thread_takes_several_windows_of_a_row_whose_length_is_prime(width, stride):
+    graph = Graph()
+    x = graph.input([1, 16, width * stride, 64])
+    options = {"stride_h": stride, "stride_w": stride, "depth_multiplier": 1}
+    operands = [x, graph.weights(1, 3, 3, 64), graph.weights(64)]
+    y = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
+    assert values_for_a_thread(graph.case(y)) > 10
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("channels", [3, 11, 17, 21, 150])
+def test_a_thread_resizes_several_channels_however_many_there_are(channels, precision):
+    graph = Graph()
+    y = graph.op("RESIZE_BILINEAR", [graph.input([1, 5, 6, channels]), ints([33, 35])])
+    assert values_for_a_thread(graph.case(y)) > 2.5
+    case = graph.case(y, graph.op("ARG_MAX", [y, ints(1)], "ArgMax", dtype=np.int32, output_type=2))
+    model = tg.load(case.content, backend="opengl", precision=precision, verify=False)
+    assert np.abs(model(*case.inputs)[0] - case.expected[0]).max() < 2e-3
+
+
+@pytest.mark.parametrize(("packed", "tile"), [(False, "2x8"), (True, "4x4")])
+def test_packed_weights_are_unpacked_once_for_four_rows(packed, tile):
+    graph = Graph()
+    levels = graph.numbers.integers(-127, 128, (16, 8))
+    weights = constant(levels / 64)
+    weights.packed = constant(levels, np.int8, quantization=([1 / 64], [0]))
+    case = graph.case(graph.op("FULLY_CONNECTED", [graph.input([67, 8]), weights, None]))
+    with disguised("board", packed), tg.load(case.content, backend="opengl") as model:
+        assert_close(model(*case.inputs), case.expected)
+        (launch,) = model._session.first.program._launches
+    assert launch.name.startswith(f"product {tile}")
