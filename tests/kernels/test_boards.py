@@ -48,3 +48,12 @@ def test_packed_weights_are_unpacked_once_for_four_rows(packed, tile):
         assert_close(model(*case.inputs), case.expected)
         (launch,) = model._session.first.program._launches
     assert launch.name.startswith(f"product {tile}")
+
+
+def test_a_first_layer_reads_a_padded_copy_that_is_made_pixel_by_pixel():
+    graph = Graph()
+    copy, product = launches_of(
+        graph.case(graph.conv(graph.input([1, 30, 30, 3]), 16, 3)), "itself"
+    )
+    assert copy.groups[0] * copy.threads == 32 * 32
+    assert "if (" not in product.source

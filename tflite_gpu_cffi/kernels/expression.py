@@ -43,7 +43,7 @@ def _share_of_a_row(length: int, most: int) -> int:
 def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shape, int, int]:
     """The result as (rows, columns, channels), and how many columns and channels a thread takes.
 
-    On a board, neighbouring windows share their taps, and channels their lookups.
+    On a board, neighbouring windows share their taps, and channels the work of finding them.
     """
     common = functools.reduce(math.gcd, map(_row_length, steps))
     count = 4 if common % 4 == 0 else 1
@@ -58,7 +58,7 @@ def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shap
         rows = root.size // (window.columns * window.channels)
         return (rows, window.columns, window.channels), pixels, count
     channels = functools.reduce(math.gcd, lookups, common)
-    if lookups and channels % 4:
+    if channels % 4 and channels < root.size:
         return (root.size // channels, 1, channels), 1, _share_of_a_row(channels, _MOST_CHANNELS)
     return (1, 1, root.size), 1, count
 

@@ -182,7 +182,7 @@ class Schedule:
     def _store_padding(self) -> None:
         """On a board, a padded copy costs less than a wide convolution's tests at each tap."""
         for step in self._users:
-            if isinstance(step, Product) and step.columns >= 16 and step.terms[-1] % 4 == 0:
+            if isinstance(step, Product) and step.columns >= 16:
                 taps = step.sources[0]
                 if isinstance(taps, View) and taps.size > taps.sources[0].size:
                     self._store(x for x in taps.sources if isinstance(x, Pad) and self._fits(x))
