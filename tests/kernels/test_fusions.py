@@ -133,6 +133,14 @@ def test_kernels_that_do_not_wait_for_each_other_share_a_launch():
     assert launch.name.count("product") == 2
 
 
+def test_groups_that_pass_different_barriers_fill_whole_sets_of_lanes():
+    graph = Graph()
+    y = graph.conv(graph.input([1, 7, 6, 16]), 36)
+    assert launches_of(graph.case(y))[0].threads % 16
+    (launch,) = launches_of(graph.case(y, graph.reduce("SUM", graph.input([2, 28]), [1])))
+    assert launch.threads % 16 == 0
+
+
 def test_equal_layers_share_a_source():
     graph = Graph()
     x = graph.input([1, 6, 6, 8])

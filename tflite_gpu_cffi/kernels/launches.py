@@ -25,6 +25,7 @@ from .sharing import kernels_for, side_by_side
 
 MOST_FRAMES = 64
 _MOST_GROUPS = 65_535  # along one axis of a grid
+_LANES = 16
 _SALT = 0x9E3779B1
 
 
@@ -98,6 +99,9 @@ class LaunchWriter:
         hardware, code = self._hardware, Code()
         kernels = kernels_for(roots, self._schedule, self._pairs, hardware)
         groups, threads = sum(k.groups for k in kernels), max(k.threads for k in kernels)
+        if len(roots) > 1:
+            # A Pi's driver packs groups of other sizes together, and then they meet at barriers.
+            threads = min(pieces(threads, _LANES) * _LANES, hardware.most_threads)
         height = pieces(groups, _MOST_GROUPS)
         width = pieces(groups, height)
         rows = f" + TO_INT(GROUP_Y) * {width}" * (height > 1)
