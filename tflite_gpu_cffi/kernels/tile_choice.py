@@ -124,7 +124,8 @@ def _lone_tile(sizes: Sizes, costly_right: bool, hardware: Hardware) -> Tile:
         return Tile(min(sizes.rows, 2), 1, 1, quad_lanes, parts, unroll)
     rows = 2 if sizes.rows >= 24 else 1
     own_quads = 2 if quads % 2 == 0 or quads > 8 else 1
-    if (own_quads == 1 or costly_right) and sizes.rows >= 64 and sizes.columns % 4 == 0:
+    tall = own_quads == 1 or (costly_right and math.prod(counts[:-1]) == 1)  # taps would spill
+    if tall and sizes.rows >= 64 and sizes.columns % 4 == 0:
         rows, own_quads = 4, 1
     lanes = pieces(pieces(sizes.rows, rows), 16)
     return Tile(rows, own_quads, min(16 * max(divisors(lanes, 4)), threads), 1, parts, unroll)
