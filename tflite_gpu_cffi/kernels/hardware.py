@@ -27,3 +27,8 @@ class Hardware:
         """NVIDIA's OpenGL spends instructions on each load, and waits for one in a branch before
         it starts the next. Its ``optionNV(ifcvt)`` pragma ends the wait, but breaks stores."""
         return self.cooperative and self.language == "opengl"
+
+    @property
+    def slow_branches(self) -> bool:
+        """A Pi spends more instructions on a branch around a load than on a mask after it."""
+        return self.slow_loads or not self.cooperative

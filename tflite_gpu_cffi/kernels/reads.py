@@ -158,7 +158,7 @@ class Reader:
         conditions = [c for axis in padded for c in code.is_below(places[axis], step.inner[axis])]
         if not conditions:
             return self.read(source, ravel(places, step.inner), count)
-        if self.hardware.slow_loads:  # load the nearest values in any case, and choose afterwards
+        if self.hardware.slow_branches:  # load the nearest values in any case, and then choose
             for axis in padded:
                 unit = count if axis == len(places) - 1 else 1
                 places[axis] = _nearest(places[axis], step.inner[axis], unit)
