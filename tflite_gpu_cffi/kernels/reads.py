@@ -7,6 +7,7 @@ through it, so most moves and most arithmetic cost no launch.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Container, Mapping, Sequence
 
 from ..graph.steps import (
@@ -218,16 +219,23 @@ class Reader:
         start = number(identity(step.function, step.integer), step.integer)
         totals = [[code.declare(kind, start) for _ in range(count)] for _ in places]
         turns, unrolled = (1, step.width) if step.width <= _MOST_UNROLLED else (step.width, 1)
-        # With all rows unrolled, all the loads overlap.
-        small = self.hardware.cooperative and step.height * step.width <= 25
-        rows_at_once = step.height if small else 1
+        if self.hardware.cooperative:  # with all rows unrolled, all the loads overlap
+            rows_at_once = step.height if step.height * step.width <= 25 else 1
+            runs = [[column] for column in range(unrolled)]
+        else:  # a subtotal for each row, which a Pi's compiler fits into its registers at once
+            rows_at_once, runs = 0, [list(range(unrolled))]
+
+        def combined(x: str, y: str) -> str:
+            return expression(step.function, step.integer, x, y)
+
         with code.loop(step.height, rows_at_once) as row, code.loop(turns) as turn:
-            for column in range(unrolled):
-                tap = (row * step.width + turn + column) * step.size
-                for at, own in zip(places, totals):
-                    for total, value in zip(own, self.read(step.sources[0], tap + at, count)):
-                        update = expression(step.function, step.integer, total, value)
-                        code.line(f"{total} = {update};")
+            for columns, (at, own) in itertools.product(runs, zip(places, totals)):
+                taps = [(row * step.width + turn + column) * step.size + at for column in columns]
+                loaded = [self.read(step.sources[0], tap, count) for tap in taps]
+                for total, (subtotal, *others) in zip(own, zip(*loaded)):
+                    for value in others:
+                        subtotal = code.declare(kind, combined(subtotal, value))
+                    code.line(f"{total} = {combined(total, subtotal)};")
         return totals
 
 
