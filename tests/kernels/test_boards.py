@@ -23,7 +23,7 @@ def test_a_thread_takes_several_windows_of_a_row_whose_length_is_prime(width, st
     options = {"stride_h": stride, "stride_w": stride, "depth_multiplier": 1}
     operands = [x, graph.weights(1, 3, 3, 64), graph.weights(64)]
     y = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
-    assert values_for_a_thread(graph.case(y)) > 10
+    assert values_for_a_thread(graph.case(y)) > 8  # a window has 4
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

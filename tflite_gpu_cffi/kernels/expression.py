@@ -52,9 +52,11 @@ def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shap
     if hardware.cooperative:
         return (1, 1, root.size), 1, count
     if window:
-        pixels = _share_of_a_row(window.columns, _MOST_PIXELS)
-        if window.width > 3 and pixels > 1:  # or the taps would not fit into the registers
+        # Taps, and the tests that they are inside, must fit into the registers.
+        if window.width > 3 and window.columns > 1:
             count = min(count, 2)
+        crowded = count == 4 and window.columns % _MOST_PIXELS != 0
+        pixels = _share_of_a_row(window.columns, _MOST_PIXELS - 1 if crowded else _MOST_PIXELS)
         rows = root.size // (window.columns * window.channels)
         return (rows, window.columns, window.channels), pixels, count
     channels = functools.reduce(math.gcd, lookups, common)
