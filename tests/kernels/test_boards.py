@@ -37,17 +37,26 @@ def test_a_thread_resizes_several_channels_however_many_there_are(channels, prec
     assert np.abs(model(*case.inputs)[0] - case.expected[0]).max() < 2e-3
 
 
-@pytest.mark.parametrize(("packed", "tile"), [(False, "2x8"), (True, "4x4")])
-def test_packed_weights_are_unpacked_once_for_four_rows(packed, tile):
+def launch_with_int8_weights(packed):
     graph = Graph()
-    levels = graph.numbers.integers(-127, 128, (16, 8))
+    levels = graph.numbers.integers(-127, 128, (16, 64))
     weights = constant(levels / 64)
     weights.packed = constant(levels, np.int8, quantization=([1 / 64], [0]))
-    case = graph.case(graph.op("FULLY_CONNECTED", [graph.input([67, 8]), weights, None]))
+    case = graph.case(graph.op("FULLY_CONNECTED", [graph.input([128, 64]), weights, None]))
     with disguised("board", packed), tg.load(case.content, backend="opengl") as model:
         assert_close(model(*case.inputs), case.expected)
         (launch,) = model._session.first.program._launches
-    assert launch.name.startswith(f"product {tile}")
+    return launch
+
+
+@pytest.mark.parametrize(("packed", "tile"), [(False, "2x8"), (True, "4x4")])
+def test_packed_weights_are_unpacked_once_for_four_rows(packed, tile):
+    assert launch_with_int8_weights(packed).name.startswith(f"product {tile}")
+
+
+def test_unpacking_counts_towards_the_work_that_limits_a_batch():
+    plain, packed = map(launch_with_int8_weights, (False, True))
+    assert packed.statements > 1.5 * plain.statements  # as a Pi's instructions are
 
 
 def test_a_first_layer_reads_a_padded_copy_that_is_made_pixel_by_pixel():

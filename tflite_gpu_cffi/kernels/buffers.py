@@ -127,9 +127,8 @@ class Memory:
             return f"{pair}.{_LANES[slot.constant]}"
         if storage in ("uint8", "bool"):
             return f"(({word} >> {code.text(slot * bits)}) & 255)"
-        return (
-            f"(TO_INT(TO_UINT({word}) << {code.text(slot * -bits + (32 - bits))}) >> {32 - bits})"
-        )
+        at_the_top = f"TO_INT(TO_UINT({word}) << {code.text(slot * -bits + (32 - bits))})"
+        return code.let("int", f"{at_the_top} >> {32 - bits}")  # a statement, which a board counts
 
     def store(self, step: Step, at: Index, values: Sequence[str]) -> None:
         """A buffer of halves takes only four at once."""
