@@ -90,6 +90,25 @@ def test_a_failure_in_a_callback_fails_the_run(backend, monkeypatch, failure):
     assert_close(run(ours, CASE.inputs) + run(theirs, CASE.inputs), 2 * CASE.expected)
 
 
+@pytest.mark.parametrize("callback", ["_add_tensors", "_resize"])
+def test_ctrl_c_in_a_callback_whose_failure_a_cpu_kernel_ignores(callback):
+    code = f"""
+        import pytest
+        graph = Graph()
+        content = graph.case(graph.conv(graph.input([1, 8, 8, 3]), 4, 3)).content
+
+        def interrupt(frame, event, _):
+            if frame.f_code.co_name == "{callback}" and "sandbox" in frame.f_code.co_filename:
+                raise KeyboardInterrupt  # which also ends the tracing
+
+        with pytest.raises(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            tg.load(content, backend=backend)
+        assert tg.load(content, backend=backend).report.verified
+    """
+    script(code)
+
+
 def test_ctrl_c_at_any_moment_never_gives_a_stale_answer(backend):
     code = """
         import random, signal

@@ -63,7 +63,8 @@ def _has_margins(array: NDArray[Any], tensor: CData) -> bool:
     return bool(same and roomy and array.flags.c_contiguous and not array.ctypes.data % _MARGIN)
 
 
-@guarded("int(TfLiteContext*, TfLiteTensor*, TfLiteIntArray*)")
+# Some kernels ignore a failure of these two, so after Ctrl-C they must still do their work.
+@guarded("int(TfLiteContext*, TfLiteTensor*, TfLiteIntArray*)", retry=True)
 def _resize(context: CData, tensor: CData, dims: CData) -> int:
     # The tensor lets go of memory before it is freed: after Ctrl-C, __exit__ would free it again.
     old_dims, tensor.dims = tensor.dims, dims
@@ -81,7 +82,7 @@ def _resize(context: CData, tensor: CData, dims: CData) -> int:
     return OK
 
 
-@guarded("int(TfLiteContext*, int, int*)")
+@guarded("int(TfLiteContext*, int, int*)", retry=True)
 def _add_tensors(context: CData, count: int, first: CData) -> int:
     if count > _SPARE_TENSORS // 2:
         return FAILED

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 from dataclasses import dataclass
 from typing import Callable, Sequence
@@ -86,12 +85,7 @@ def checked_program(
         key = digest("verdict", identity, program.digest, *given)
         return Verdict(**cache.remembered(key, lambda: vars(Judge(program, trials).verdict())))
 
-    # On a first load, the CPU works out its answers while the driver compiles.
-    seen_key = digest("checked", identity)
-    is_first = gpu.options.is_verify_enabled() and not cache.get_json(seen_key)
-    with trials.made_meanwhile() if is_first else contextlib.nullcontext():
-        checked = _first_to_pass(gpu, trials, variants, judge)
-    if is_first:
-        cache.put_json(seen_key, True)
+    checked = _first_to_pass(gpu, trials, variants, judge)
+    trials.forget()
     libc.malloc_trim(0)  # the weights and the check's tensors passed through the heap
     return checked

@@ -45,11 +45,8 @@ def rounds_activations(graph: Graph, node: Node) -> bool:
 class Reference:
     def __init__(self, graph: Graph, cpu: CpuKernels, quiet: bool = True) -> None:
         self.graph, self.cpu, self._quiet = graph, cpu, quiet
-        self.cancelled = False  # another thread sets it, and all further kernels fail
 
     def _run(self, node: Node, values: Values, as_floats: Collection[int] = ()) -> list[Array]:
-        if self.cancelled:
-            raise KernelFailure
         if node.op == "DEPTHWISE_CONV_2D" and self._is_too_deep(node, as_floats):
             return [self._depthwise_in_parts(node, values, as_floats)]
         return self.cpu.run(self.graph, node, values, as_floats, self._quiet)

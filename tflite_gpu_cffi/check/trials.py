@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
 from dataclasses import dataclass
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..abi.heap import trim_this_threads_heap
 from ..abi.sandbox import KernelFailure
 from ..graph.ops.table import work_of
 from ..graph.source import Array, Sizing
@@ -49,7 +46,6 @@ class Trials:
         self.one_is_enough = not samples and work > _MOST_WORK_TWICE
         self._find_limits = find_limits
         self._made: dict[int, Trial | None] = {}
-        self._lock = threading.Lock()  # held while one is made
 
     def _inputs(self, turn: int) -> dict[int, Array]:
         """The nodes before the partition run too, so that it gets the values it is used to."""
@@ -83,39 +79,9 @@ class Trials:
 
     def get(self, turn: int) -> Trial | None:
         """None if the CPU has no answer."""
-        with self._lock:
-            if turn not in self._made and not self.reference.cancelled:
-                self._made[turn] = self._make(turn)
-            return self._made.get(turn)
+        if turn not in self._made:
+            self._made[turn] = self._make(turn)
+        return self._made[turn]
 
-    def make_all(self) -> None:
-        """Those that are sure to be needed. Afterwards, no other thread runs the CPU's kernels."""
-        for turn in range(1 if self.one_is_enough else self.count):
-            self.get(turn)
-
-    def _make_ahead(self) -> None:
-        with contextlib.suppress(Exception):  # whoever needs the trial meets the failure again
-            self.make_all()
-        trim_this_threads_heap()
-
-    def _cancel(self) -> None:
-        self.reference.cancelled = True
-        with self._lock:  # unlike Thread.join, this can be repeated after Ctrl-C
-            self._made.clear()
-
-    @contextlib.contextmanager
-    def made_meanwhile(self) -> Iterator[None]:
-        """On another thread. When the block ends, so do that thread and the trials."""
-        thread = threading.Thread(target=self._make_ahead, name="tflite-gpu-check")
-        try:
-            with contextlib.suppress(RuntimeError):  # Python is exiting
-                thread.start()
-            yield
-        finally:
-            try:
-                self._cancel()
-            except BaseException:  # a kernel may still be using the interpreter's memory
-                self._cancel()
-                raise
-            if thread.is_alive():
-                thread.join()
+    def forget(self) -> None:
+        self._made.clear()

@@ -136,7 +136,6 @@ class Judge:
     def verdict(self) -> Verdict:
         if not self._program.outputs:
             return _match(0)
-        self._trials.make_all()
         misread = [
             i for i in self._computed if self._reference.misreads_weights(self._graph.nodes[i])
         ]
