@@ -21,5 +21,5 @@ def test_ctrl_c_in_a_resize_leaves_no_pointer_to_freed_memory(monkeypatch, funct
     monkeypatch.setattr(sandbox, "libc", types.SimpleNamespace(**functions))
     with pytest.raises(KeyboardInterrupt):
         call_native(sandbox._resize, ffi.NULL, tensor, malloc_ints([1000]))
-    assert released == [old]
+    assert [pointer for pointer in released if pointer] == [old]  # the retry starts from NULL
     assert getattr(tensor, field) != old
