@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
-from typing import Callable, Sequence
+from typing import Sequence
 
 from ..abi import libc
 from ..cache import Cache, code_identity, digest
-from ..delegate.building import Variant, build_program, input_limits
+from ..delegate.building import Variant, build_program
 from ..delegate.gpu import Gpu
 from ..delegate.program import Program
 from ..delegate.tuning import tuned
 from ..graph.source import Graph
 from .reference import CpuKernels, Reference, Values
-from .trials import Trials
 from .verdict import Judge, Verdict
 
 log = logging.getLogger("tflite_gpu_cffi")
@@ -44,19 +43,34 @@ def _identity(gpu: Gpu, graph: Graph, nodes: Sequence[int]) -> str:
     return digest(*parts)
 
 
-def _first_to_pass(
-    gpu: Gpu, trials: Trials, variants: Sequence[Variant], judge: Callable[[Program], Verdict]
+def checked_program(
+    gpu: Gpu, graph: Graph, nodes: Sequence[int], cpu: CpuKernels, samples: Sequence[Values] = ()
 ) -> CheckedProgram:
+    """Raises ``Mismatch``, or what ``build_program`` does. A verdict is reached only once."""
+    halves = [Variant(halves=True)] if gpu.options.is_precision_loss_allowed() else []
+    variants = [*halves, Variant(), Variant(fuse=False)]
+    cache, identity = Cache.default(gpu.options.is_cache_enabled()), _identity(gpu, graph, nodes)
+    gpu = tuned(gpu, graph, nodes, variants[0], cache, identity)
+
+    def judge(program: Program) -> Verdict:
+        if not gpu.options.is_verify_enabled():
+            return Verdict()
+        given = [values.tobytes() for sample in samples for values in sample.values()]
+        key = digest("verdict", identity, program.digest, *given)
+        own = Judge(program, Reference(graph, cpu), nodes, samples)
+        return Verdict(**cache.remembered(key, lambda: vars(own.verdict())))
+
     for variant in variants:
-        program = build_program(gpu, trials.reference.graph, trials.nodes, variant)
+        program = build_program(gpu, graph, nodes, variant)
         try:
             verdict = judge(program)
             program.try_out()
         except BaseException:
             program.close()
             raise
+        libc.malloc_trim(0)  # the weights and the check's tensors passed through the heap
         if not verdict.guilty:
-            if variants[0].halves and not variant.halves:
+            if halves and not variant.halves:
                 log.warning(
                     "The model is too far from the CPU's answer in fp16, so it runs in fp32."
                 )
@@ -66,26 +80,3 @@ def _first_to_pass(
             return CheckedProgram(program, verdict)
         program.close()
     raise Mismatch(verdict.guilty)
-
-
-def checked_program(
-    gpu: Gpu, graph: Graph, nodes: Sequence[int], cpu: CpuKernels, samples: Sequence[Values] = ()
-) -> CheckedProgram:
-    """Raises ``Mismatch``, or what ``build_program`` does. A verdict is reached only once."""
-    halves = [Variant(halves=True)] if gpu.options.is_precision_loss_allowed() else []
-    variants = [*halves, Variant(), Variant(fuse=False)]
-    cache, identity = Cache.default(gpu.options.is_cache_enabled()), _identity(gpu, graph, nodes)
-    gpu = tuned(gpu, graph, nodes, variants[0], cache, identity)
-    trials = Trials(Reference(graph, cpu), nodes, samples, lambda: input_limits(gpu, graph, nodes))
-
-    def judge(program: Program) -> Verdict:
-        if not gpu.options.is_verify_enabled():
-            return Verdict()
-        given = [values.tobytes() for sample in samples for values in sample.values()]
-        key = digest("verdict", identity, program.digest, *given)
-        return Verdict(**cache.remembered(key, lambda: vars(Judge(program, trials).verdict())))
-
-    checked = _first_to_pass(gpu, trials, variants, judge)
-    trials.forget()
-    libc.malloc_trim(0)  # the weights and the check's tensors passed through the heap
-    return checked

@@ -10,11 +10,15 @@ import numpy as np
 
 from ..abi.sandbox import KernelFailure
 from ..delegate.program import NeedsCpu, Program
-from ..graph.source import Array
+from ..graph.ops.table import work_of
+from ..graph.source import Array, Sizing
 from .accuracy import TOLERANCE, Difference, difference
-from .reference import Arithmetic, Values, rounds_activations
+from .probes import probe
+from .reference import Arithmetic, Reference, Values, rounds_activations
 from .stepwise import Findings, Walk, nudged_results
-from .trials import Trials
+
+_PROBES = 2
+_MOST_WORK_TWICE = 3_000_000_000  # multiply-adds; with more, one probe is enough
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,39 @@ def overall(verdicts: Sequence[Verdict]) -> Verdict:
 
 
 class Judge:
-    def __init__(self, program: Program, trials: Trials) -> None:
-        self._program, self._trials = program, trials
-        self._reference, self._graph = trials.reference, trials.reference.graph
-        self._nodes, self._computed = trials.nodes, trials.computed
+    """``samples`` hold values for the model's inputs, and take the place of noise."""
+
+    def __init__(
+        self,
+        program: Program,
+        reference: Reference,
+        nodes: Sequence[int],
+        samples: Sequence[Values],
+    ) -> None:
+        self._program, self._reference, self._nodes = program, reference, nodes
+        self._graph, self._samples = reference.graph, samples
+        self._computed = [i for i in nodes if not self._graph.nodes[i].precomputed]
+
+    def _inputs(self, turn: int) -> dict[int, Array]:
+        """The nodes before the partition run too, so that it gets the values it is used to."""
+        graph, cpu = self._graph, self._reference.cpu
+        earlier = graph.with_ancestors(
+            self._computed, lambda node: node.sizing is Sizing.STATIC and cpu.can_run(node)
+        )
+        earlier = [i for i in earlier if not graph.nodes[i].precomputed]
+        values = dict(self._samples[turn]) if self._samples else {}
+        for place, index in enumerate(graph.inputs_of(earlier)):
+            tensor, limit = graph.tensors[index], self._program.limits.get(index)
+            if index not in values:
+                quantized = tensor.quantization is not None
+                values[index] = probe(
+                    tensor.shape, np.dtype(tensor.dtype), turn, place, quantized, limit
+                )
+        needed, before = (
+            graph.inputs_of(self._computed),
+            sorted(set(earlier) - set(self._nodes), key=earlier.index),
+        )
+        return dict(zip(needed, self._reference.run(before, values, needed, Arithmetic.STOCK)))
 
     def _on_cpu(self, inputs: Values, arithmetic: Arithmetic) -> list[Array]:
         return self._reference.run(self._nodes, inputs, self._program.outputs, arithmetic)
@@ -114,15 +147,17 @@ class Judge:
     def _runs(self) -> list[tuple[Values, Sequence[Array], Sequence[Array]]]:
         """The inputs that can be used, each with the GPU's results and the CPU's."""
         runs: list[tuple[Values, Sequence[Array], Sequence[Array]]] = []
-        program, trials = self._program, self._trials
-        for trial in filter(None, map(trials.get, range(trials.count))):
-            try:
-                actual = program.run([trial.inputs[tensor] for tensor in program.inputs])
-            except NeedsCpu:
-                continue
-            runs.append((trial.inputs, actual, [trial.expected[t] for t in program.outputs]))
-            if trials.one_is_enough:
+        work = sum(work_of(self._graph, self._graph.nodes[index]) for index in self._computed)
+        for turn in range(len(self._samples) or _PROBES):
+            if runs and not self._samples and work > _MOST_WORK_TWICE:
                 break
+            try:
+                inputs = self._inputs(turn)
+                expected = self._on_cpu(inputs, Arithmetic.FLOAT_WEIGHTS)
+                actual = self._program.run([inputs[tensor] for tensor in self._program.inputs])
+            except (KernelFailure, NeedsCpu):
+                continue
+            runs.append((inputs, actual, expected))
         return runs
 
     def _judge(
@@ -154,9 +189,7 @@ class Judge:
                 verdicts.append(verdict)
             # Noise may leave a model's domain, and no two kernels agree on the larger of NaN and 1.
             elif (
-                self._trials.samples
-                or not verdicts
-                or not self._reference.meets_nan(self._nodes, inputs)
+                self._samples or not verdicts or not self._reference.meets_nan(self._nodes, inputs)
             ):
                 return verdict
         worst = overall(verdicts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Sequence
 
 from ..abi import libc
-from ..graph.lowering import lower, refusals
+from ..graph.lowering import refusals
 from ..graph.ops.operands import Target
 from ..graph.rules import Refused
 from ..graph.source import Graph
@@ -31,13 +31,6 @@ def refusals_on(gpu: Gpu, graph: Graph) -> dict[int, Refused]:
     """The reason for each node that a rule keeps off this GPU."""
     find = refusals if gpu.library.patched else upstream_refusals
     return find(graph, Target(gpu.options.are_quantized_models_allowed()))
-
-
-def input_limits(gpu: Gpu, graph: Graph, nodes: Sequence[int]) -> dict[int, tuple[int, int]]:
-    """The values that a program for these nodes will take in its integer inputs."""
-    if not gpu.library.patched:
-        return {}
-    return lower(graph, nodes, Target(gpu.options.are_quantized_models_allowed())).limits
 
 
 def build_program(gpu: Gpu, graph: Graph, nodes: Sequence[int], variant: Variant) -> Program:

@@ -40,15 +40,15 @@ def _share_of_a_row(length: int, most: int) -> int:
     return min(choices, key=lambda share: pieces(length, share) * (share + _SHARED_COST))
 
 
-def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shape, int, int]:
+def _shares(
+    root: Step, steps: Sequence[Step], window: Window | None, hardware: Hardware
+) -> tuple[Shape, int, int]:
     """The result as (rows, columns, channels), and how many columns and channels a thread takes.
 
     On a board, neighbouring windows share their taps, and channels the work of finding them.
     """
     common = functools.reduce(math.gcd, map(_row_length, steps))
     count = 4 if common % 4 == 0 else 1
-    window = next((step for step in steps if isinstance(step, Window)), None)
-    lookups = [step.inner for step in steps if isinstance(step, Gather) and step.inner > 1]
     if hardware.cooperative:
         return (1, 1, root.size), 1, count
     if window:
@@ -59,6 +59,7 @@ def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shap
         pixels = _share_of_a_row(window.columns, _MOST_PIXELS - 1 if crowded else _MOST_PIXELS)
         rows = root.size // (window.columns * window.channels)
         return (rows, window.columns, window.channels), pixels, count
+    lookups = [step.inner for step in steps if isinstance(step, Gather) and step.inner > 1]
     channels = functools.reduce(math.gcd, lookups, common)
     if channels % 4 and channels < root.size:
         return (root.size // channels, 1, channels), 1, _share_of_a_row(channels, _MOST_CHANNELS)
@@ -68,7 +69,7 @@ def _shares(root: Step, steps: Sequence[Step], hardware: Hardware) -> tuple[Shap
 def expression_kernel(root: Step, stored: Container[Step], hardware: Hardware) -> Kernel:
     steps = _same_place(root, stored)
     window = next((step for step in steps if isinstance(step, Window)), None)
-    (rows, columns, channels), pixels, count = _shares(root, steps, hardware)
+    (rows, columns, channels), pixels, count = _shares(root, steps, window, hardware)
     grid = rows, pieces(columns, pixels), pieces(channels, count)
     items = math.prod(grid)
     threads = min(_THREADS, hardware.most_threads, max(power_of_two_above(items), 16))
