@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from tflite_gpu_cffi.check import reference
-from tflite_gpu_cffi.delegate import own_program
+from tflite_gpu_cffi.delegate import launching
 from tflite_gpu_cffi.graph import lowering, views
 from tflite_gpu_cffi.graph.ops import operands
 from tflite_gpu_cffi.graph.steps import Attention, Product, Reduce
@@ -73,7 +73,7 @@ BREAKS = {
         "_kernel_for",
         lambda real: lambda *arguments: dataclasses.replace(real(*arguments), groups=1, threads=1),
     ),
-    "constants": (own_program, "pack_constants", doubled_constants),
+    "constants": (launching, "pack_constants", doubled_constants),
 }
 
 

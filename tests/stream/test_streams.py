@@ -4,16 +4,19 @@ import itertools
 import sqlite3
 import threading
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
+from tflite_gpu_cffi.delegate import launching
 from tflite_gpu_cffi.delegate.program import Program
 from tflite_gpu_cffi.devices import opencl
 from tflite_gpu_cffi.stream import pipeline, pool
 
 from ..graphs import Graph, assert_close, on_cpu, small_net
+from ..sweep.disguises import disguised
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
 CASE = small_net()
@@ -69,6 +72,11 @@ def test_a_short_stream_is_a_plain_loop(model, batches, monkeypatch):
     assert (list(model.map([])), batches) == ([], [])
 
 
+def one_second(call, *_):
+    call()
+    return [1.0]
+
+
 class Clock:
     """Time passes only where a test says so, and by a millisecond in a single run."""
 
@@ -81,7 +89,7 @@ class Clock:
 
         monkeypatch.setattr(Program, "run", slowly)
         monkeypatch.setattr(pipeline, "clock", lambda: self.now)
-        monkeypatch.setattr(pool, "sample_times", lambda *_: [1.0])  # a batch costs one frame
+        monkeypatch.setattr(pool, "sample_times", one_second)  # a batch costs one frame
 
 
 @pytest.fixture
@@ -241,3 +249,50 @@ def test_two_streams_at_once_keep_their_frames_apart(model):
         assert_close([y for (y,) in results], expected)
     for stream in streams:
         stream.close()
+
+
+@contextlib.contextmanager
+def twins(backend):
+    """On a board, where stamps must prove each run."""
+    with disguised("board"), tg.load(CASE.content, backend=backend) as model:
+        first = model._session.first.program.batch(2)
+        with contextlib.closing(first), contextlib.closing(first.twin()) as second:
+            yield first, second
+
+
+def test_twins_keep_their_frames_apart(backend):
+    with twins(backend) as lanes:
+        for turn in (0, 2):
+            for place, lane in enumerate(lanes, turn):
+                lane.put(1, [FRAMES[place]])
+            for lane in lanes:
+                lane.execute()
+            assert_close([lane.take(1)[0] for lane in lanes], ANSWERS[turn : turn + 2])
+
+
+def test_what_a_twin_left_in_shared_tensors_cannot_prove_a_run():
+    with twins("opengl") as lanes:
+        for lane in lanes:
+            lane.execute()
+        first, second = (lane._stamped_inputs[0].copy() for lane in lanes)
+        assert (first != second).all()
+
+
+def test_on_opengl_a_stream_uploads_its_weights_once(monkeypatch, batches):
+    with tg.load(CASE.content, backend="opengl") as model:
+        own = model._stream_target.pool
+        own._device = dataclasses.replace(own._device, hardware=True)
+        with mock.patch.object(launching, "pack_constants", wraps=launching.pack_constants) as pack:
+            assert_close([y for (y,) in model.map(in_one_buffer(FRAMES), batch=4)], ANSWERS)
+        assert len(own._lanes) == 3
+        assert pack.call_count == sum(bool(x.constants) for x in own._program._launches)
+
+
+def test_after_ctrl_c_a_later_stream_gets_its_batches(model, batches):
+    with mock.patch.object(pool, "sample_times", side_effect=[[1.0], KeyboardInterrupt]):
+        before = tg.live_objects()
+        with pytest.raises(KeyboardInterrupt):
+            model.map(FRAMES, batch=4)
+        assert tg.live_objects()["delegate"] == before["delegate"]
+    assert_close([y for (y,) in model.map(FRAMES, batch=4)], ANSWERS)
+    assert max(batches) == 4

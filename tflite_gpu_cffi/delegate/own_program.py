@@ -4,116 +4,23 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import hashlib
 from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..abi import CData, ffi
 from ..graph.source import Array, Graph, Shape, Tensor
 from ..graph.steps import GUARD, Move, Step, in_running_order
 from ..graph.views import moved
-from ..kernels.buffers import Buffer, pack_constants
-from ..kernels.launches import MOST_FRAMES, Launch
+from ..kernels.buffers import Buffer
+from ..kernels.launches import MOST_FRAMES
 from ..kernels.pipeline import Listing
 from .compiler import Compiled
 from .gpu import Gpu
-from .native import NativeGraph
-from .options import InferencePriority, Options
-from .ports import Port
+from .launching import Batch, Ends, Launches
 from .program import Program, Trace
 
-# Memory before latency makes the delegate use buffers, and never textures.
-_NATIVE_OPTIONS = Options(
-    inference_priorities=(
-        InferencePriority.MAX_PRECISION,
-        InferencePriority.MIN_MEMORY_USAGE,
-        InferencePriority.MIN_LATENCY,
-    )
-)
 _TRACED_AT_ONCE = 1 << 18  # words
-
-Ends = Mapping[Any, "tuple[Buffer, Shape, np.dtype[Any]]"]
-
-
-class _Launches(Program):
-    """Runs some launches. ``inputs`` and ``outputs`` are keyed by anything."""
-
-    def __init__(
-        self,
-        gpu: Gpu,
-        compiled: Compiled,
-        launches: Sequence[Launch],
-        inputs: Ends,
-        outputs: Ends,
-        frames: int = 1,
-        content: Any = None,
-    ) -> None:
-        self._compiled, self._launches, self._ends = compiled, launches, (inputs, outputs)
-        self._content = content  # a hash, which gets the constants
-        super().__init__(gpu, frames)
-
-    def _write_constants(self, launch: Launch, destination: CData) -> None:
-        memory = np.frombuffer(ffi.buffer(destination, launch.constant_bytes), np.uint8)
-        pack_constants(launch.constants, memory)
-        if self._content:
-            self._content.update(memory)
-
-    def _build(self, gpu: Gpu) -> None:
-        inputs, outputs = self._ends
-        self.inputs, self.outputs = list(inputs), [key for key in outputs if key != GUARD]
-        self._results = [outputs[key][1:] for key in self.outputs]
-        if not self._launches:
-            return
-        self._clean_ups.append(self._compiled.release)
-        self._compiled.acquire(launch.source for launch in self._launches)
-        buffers = dict.fromkeys(b for x in self._launches for b in (*x.inputs, *x.outputs))
-        graph = NativeGraph(len(buffers), len(self._launches))
-        tensors = {b: graph.add_tensor((1, 1, b.words * self.frames // 4, 4)) for b in buffers}
-        for launch in self._launches:
-            program, name = self._compiled.kernels[launch.source]
-            fields = {
-                "program": program,
-                "name": name,
-                "groups": (*launch.groups, self.frames),
-                "threads": launch.threads,
-                "constant_bytes": launch.constant_bytes,
-            }
-            reads, writes = ([tensors[b] for b in x] for x in (launch.inputs, launch.outputs))
-            graph.add_kernel(
-                fields, reads, writes, functools.partial(self._write_constants, launch)
-            )
-
-        ports: dict[Buffer, Port] = {}
-
-        def port_for(buffer: Buffer, shape: Shape, written: bool) -> Port:
-            if buffer in ports:  # two outputs with the same values
-                return Port(buffer, shape, self.frames, ports[buffer].memory)
-            memory = gpu.context.host_memory(4 * buffer.words * self.frames, written)
-            self._mapped.extend([memory.buffer] if memory and memory.buffer else [])
-            ports[buffer] = Port(buffer, shape, self.frames, memory)
-            ports[buffer].attach(graph.tensors[tensors[buffer]], raw=True)
-            return ports[buffer]
-
-        self._inputs = [port_for(buffer, shape, False) for buffer, shape, _ in inputs.values()]
-        self._outputs = [port_for(*outputs[key][:2], True) for key in self.outputs]
-        self._guard = port_for(*outputs[GUARD][:2], True) if GUARD in outputs else None
-        ends = [tensors[buffer] for buffer in ports]
-        graph.set_ends(ends[: len(inputs)], ends[len(inputs) :])
-        self._start(gpu, graph, _NATIVE_OPTIONS)
-        if next(iter(buffers)).stamped:
-            self._expect_stamps(ports, len(inputs))
-
-    def _expect_stamps(self, ports: dict[Buffer, Port], inputs: int) -> None:
-        stamps = dict.fromkeys(list(ports)[:inputs], (1, 0))
-        self._stamped_inputs = [ports[buffer].stamps for buffer in stamps]
-        for launch in self._launches:
-            terms = [(w, *stamps[b]) for w, b in zip(launch.stamp_weights, launch.inputs)]
-            factor = sum(weight * factor for weight, factor, _ in terms) % (1 << 32)
-            offset = sum(weight * offset for weight, _, offset in terms) % (1 << 32) + launch.salt
-            stamps.update(dict.fromkeys(launch.outputs, (factor, offset)))
-        self._stamped_outputs = [(ports[b].stamps, *stamps[b]) for b in list(ports)[inputs:]]
 
 
 def _ends(graph: Graph, buffers: Mapping[int, Buffer]) -> Ends:
@@ -124,7 +31,7 @@ def _ends(graph: Graph, buffers: Mapping[int, Buffer]) -> Ends:
     return ends
 
 
-class OwnProgram(_Launches):
+class OwnProgram(Launches):
     def __init__(self, gpu: Gpu, graph: Graph, listing: Listing) -> None:
         self._graph, self._listing = graph, listing
         launches, hardware = listing.launches, listing.hardware
@@ -149,9 +56,7 @@ class OwnProgram(_Launches):
         self.most_frames = max(min(fitting), 1)
 
     def batch(self, frames: int) -> Program:
-        made = _Launches(self._open_gpu(), self._compiled, self._launches, *self._ends, frames)
-        made.limits = self.limits
-        return made
+        return Batch(self._open_gpu(), self, frames)
 
     def trace(self, inputs: Sequence[Array]) -> Trace:
         given = {buffer: np.ravel(x) for (buffer, *_), x in zip(self._ends[0].values(), inputs)}
@@ -200,7 +105,7 @@ class _Trace(Trace):
         inputs = {b: (b, (b.size,), np.dtype(b.storage)) for b in read if b not in written}
         outputs = {b: (b, (b.size,), np.dtype(b.storage)) for b in written}
         with contextlib.closing(
-            _Launches(self._gpu, self._compiled, launches, inputs, outputs)
+            Launches(self._gpu, self._compiled, launches, inputs, outputs)
         ) as some:
             self._arrays.update(zip(written, some.run([self._arrays[b] for b in inputs])))
         for buffer in read:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
@@ -57,7 +58,8 @@ class Program:
         # then hold ``factor * number + offset``.
         self._stamped_inputs: list[Array] = []
         self._stamped_outputs: list[tuple[Array, int, int]] = []
-        self._run_number = 0
+        self._run_numbers = itertools.count()
+        self._has_run = False
         self._native = native = NativeDelegate(gpu.library.functions)
         self._lock = lock = threading.RLock()
         clean_ups: list[Callable[[], None]] = [native.free]
@@ -77,10 +79,11 @@ class Program:
                 freed.append(True)
                 context.dispose(clean_up)
 
-        context.call(context.retain)
+        call = context.call if frames == 1 else context.call_for_a_batch
+        call(context.retain)
         self._release = owned_by(self, "delegate", free)
         try:
-            context.call(self._build, gpu)
+            call(self._build, gpu)
         except BaseException:
             self.close()
             raise
@@ -129,7 +132,8 @@ class Program:
             context = self._open_gpu().context
             if not self._outputs:
                 return
-            self._run_number = number = self._run_number % _MOST_RUN_NUMBER + 1
+            number = next(self._run_numbers) % _MOST_RUN_NUMBER + 1
+            self._has_run = True
             for stamps in self._stamped_inputs:
                 stamps[...] = number
             (context.call if self.frames == 1 else context.call_for_a_batch)(self._invoke)
@@ -143,7 +147,7 @@ class Program:
 
     def try_out(self) -> None:
         """Some limits of a device show only in a run. Raises ``BuildError``."""
-        if not self._run_number:
+        if not self._has_run:
             self.execute(prove=False)
 
     def take(self, frame: int, arrays: Sequence[Array] | None = None) -> Sequence[Array]:
@@ -168,6 +172,10 @@ class Program:
 
     def batch(self, frames: int) -> Program:
         """The same kernels, for up to ``most_frames`` frames at once."""
+        raise NotImplementedError
+
+    def twin(self) -> Program:
+        """A further batch, to be filled while this one runs. It needs this one to stay open."""
         raise NotImplementedError
 
     def trace(self, inputs: Sequence[Array]) -> Trace:

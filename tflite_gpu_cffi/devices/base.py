@@ -64,9 +64,9 @@ class Context:
         """Run ``function`` in this context, or raise if that would break the thread rule."""
         return function(*args)
 
-    def call_for_a_batch(self, function: Callable[[], T]) -> T:
+    def call_for_a_batch(self, function: Callable[..., T], *args: Any) -> T:
         """As ``call``, from one of a stream's many threads."""
-        return self.call(function)
+        return self.call(function, *args)
 
     def retain(self) -> None:
         """Note, from inside ``call``, an object that will be passed to ``dispose``."""

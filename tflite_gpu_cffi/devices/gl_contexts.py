@@ -76,9 +76,9 @@ class FreeContext(_GlContext):
             pass
         return self._worker.call(lambda: self._run(function, args))
 
-    def call_for_a_batch(self, function: Callable[[], T]) -> T:
+    def call_for_a_batch(self, function: Callable[..., T], *args: Any) -> T:
         """Always on one thread, as drivers are slow to move a context to another."""
-        return self._worker.call(lambda: self._run(function, ()))
+        return self._worker.call(lambda: self._run(function, args))
 
     def dispose(self, function: Callable[[], None]) -> None:
         self.call(function)
