@@ -32,7 +32,8 @@ def started(monkeypatch):
         return processes[-1]
 
     monkeypatch.setattr(helpers, "_start", recording)
-    monkeypatch.setattr(helpers, "_shares_its_cache", lambda device: True)
+    shares = helpers._shares_its_cache
+    monkeypatch.setattr(helpers, "_shares_its_cache", lambda x: x.backend == "opencl" or shares(x))
     monkeypatch.setattr(helpers, "_DEVICE_BYTES", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 1})
     return processes
@@ -55,7 +56,7 @@ def test_what_a_helper_compiled_is_not_compiled_again(started, monkeypatch):
     monkeypatch.setattr(compiler, "_binary_of", lambda x: compiled_here.append(x) or binary_of(x))
     works("opencl")
     assert [helper.returncode for helper in started] == [0]
-    assert len(compiled_here) == 1  # of three programs
+    assert len(compiled_here) == 1  # of six programs
 
 
 def test_helpers_fill_the_cache_of_mesa(started, monkeypatch, tmp_path):

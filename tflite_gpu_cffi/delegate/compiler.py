@@ -20,7 +20,7 @@ from .native import BuildError
 _BINARY_SIZES, _BINARIES, _BUILD_LOG = 0x1165, 0x1166, 0x1183
 _COMPUTE_SHADER, _LINK_STATUS = 0x91B9, 0x8B82
 _LOG_BYTES = 1 << 16
-_KERNELS_IN_A_PROGRAM = 4  # each program has a fixed cost, but they can be built side by side
+_KERNELS_IN_A_PROGRAM = 2  # each program has a fixed cost, but they can be built side by side
 
 
 def _complaint(log: str) -> BuildError:

@@ -20,10 +20,13 @@ from typing import Iterator, Sequence
 from ..cache import Cache, digest
 from ..devices.base import Device, free_memory
 
-_KERNELS_FOR_A_HELPER = 6  # fewer do not pay for its start
+# Fewer do not pay for its start. On OpenCL the caller compiles in the meantime.
+_KERNELS_FOR_A_HELPER = {"opencl": 3, "opengl": 6}
 _MOST_HELPERS = 8
 _HOST_BYTES, _DEVICE_BYTES = 512 << 20, 2 << 30  # that must be there for each
 _PATIENCE = 120  # seconds
+# A helper runs nothing, so numpy's threads and CUDA's further queues would only delay its start.
+_LEAN = {"OPENBLAS_NUM_THREADS": "1", "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _PROGRAM = f"""
 import json, sys
 job = json.load(sys.stdin)
@@ -37,7 +40,7 @@ log = logging.getLogger("tflite_gpu_cffi")
 
 def _shares_its_cache(device: Device) -> bool:
     """We keep OpenCL's binaries. NVIDIA's OpenGL does not read what a parallel process wrote."""
-    return device.hardware and (device.backend == "opencl" or "Mesa" in device.version)
+    return device.hardware if device.backend == "opencl" else "Mesa" in device.version
 
 
 def _room_for_helpers(device: Device) -> int:
@@ -51,7 +54,8 @@ def _room_for_helpers(device: Device) -> int:
 
 def helper_count(device: Device, cache: Cache, sources: Sequence[str]) -> int:
     """How many processes should compile these, side by side. It is 1 from the second time on."""
-    if len(sources) < 2 * _KERNELS_FOR_A_HELPER or not _shares_its_cache(device):
+    wanted = len(sources) // _KERNELS_FOR_A_HELPER[device.backend]
+    if wanted < 2 or not _shares_its_cache(device):
         return 1
     key = digest("helped", device, *sources)
     if cache.get_json(key):
@@ -59,7 +63,7 @@ def helper_count(device: Device, cache: Cache, sources: Sequence[str]) -> int:
     cache.put_json(key, True)
     if not cache.get_json(key):  # the cache is off, or cannot be written
         return 1
-    return max(min(len(sources) // _KERNELS_FOR_A_HELPER, _room_for_helpers(device)), 1)
+    return max(min(wanted, _room_for_helpers(device)), 1)
 
 
 def _start(job: dict[str, object]) -> subprocess.Popen[bytes]:
@@ -68,7 +72,11 @@ def _start(job: dict[str, object]) -> subprocess.Popen[bytes]:
         file.seek(0)
         command = [sys.executable, "-I", "-c", _PROGRAM]
         return subprocess.Popen(
-            command, stdin=file, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            command,
+            stdin=file,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, **_LEAN},
         )
 
 
