@@ -149,6 +149,8 @@ def expression(function: str, integer: bool, *operands: str) -> str:
 
 def blend(mask: str, x: str, y: str, integer: bool) -> str:
     """``x`` if all bits of the mask are set, or ``y`` if none are. Unlike ?:, it is no branch."""
+    if y == number(0, integer):  # as most padding is, and a driver's time grows with the text
+        return f"{x} & {mask}" if integer else f"AS_FLOAT(AS_INT({x}) & {mask})"
     if integer:
         return f"({x} & {mask}) | ({y} & ~{mask})"
     return f"AS_FLOAT({blend(mask, f'AS_INT({x})', f'AS_INT({y})', True)})"
