@@ -149,11 +149,11 @@ def expression(function: str, integer: bool, *operands: str) -> str:
 
 def blend(mask: str, x: str, y: str, integer: bool) -> str:
     """``x`` if all bits of the mask are set, or ``y`` if none are. Unlike ?:, it is no branch."""
-    if y == number(0, integer):  # as most padding is, and a driver's time grows with the text
-        return f"{x} & {mask}" if integer else f"AS_FLOAT(AS_INT({x}) & {mask})"
-    if integer:
-        return f"({x} & {mask}) | ({y} & ~{mask})"
-    return f"AS_FLOAT({blend(mask, f'AS_INT({x})', f'AS_INT({y})', True)})"
+    x_bits, y_bits = (value if integer else f"AS_INT({value})" for value in (x, y))
+    bits = f"{x_bits} & {mask}"
+    if y != number(0, integer):  # most padding is zero, which needs no second term
+        bits = f"({bits}) | ({y_bits} & ~{mask})"
+    return bits if integer else f"AS_FLOAT({bits})"
 
 
 def number(value: float, integer: bool) -> str:
