@@ -19,6 +19,7 @@ from .reads import Reader
 
 _LOWEST = number(-3.4028235e38, False)
 _MASKED = number(float("-inf"), False)
+_FEW_KEYS = 128
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Split:
     @property
     def queries(self) -> int:
         return self.rows * self.row_lanes
+
+    @property
+    def unroll(self) -> int:
+        return min(16 // self.rows, 4)
 
     def parts(self, step: Attention) -> int:
         """How many threads share the sum for one output."""
@@ -49,8 +54,12 @@ class Split:
 def splits(step: Attention, hardware: Hardware) -> Iterator[Split]:
     """For each size of group, the split with the fewest chunks that fits."""
     quads = pieces(step.keys, 4)
-    for rows, row_lanes in ((6, 2), (4, 2), (4, 1)):
-        most_strips = min(hardware.most_threads, 256) // (rows * row_lanes)
+    shapes, most_threads = [(6, 2), (4, 2), (4, 1)], 256
+    if step.keys <= _FEW_KEYS and step.heads * step.queries <= 12 * hardware.cores:
+        # A core then has one group, whose time is that of its longest thread.
+        shapes, most_threads = [(2, 6), (2, 4), (2, 2), *shapes], 384
+    for rows, row_lanes in shapes:
+        most_strips = min(hardware.most_threads, most_threads) // (rows * row_lanes)
         strips = min(1 << most_strips.bit_length() - 1, 32)
         for chunks in range(pieces(quads, 96), quads + 1):
             chunk = pieces(pieces(quads, chunks), strips) * strips
@@ -66,7 +75,8 @@ def splits(step: Attention, hardware: Hardware) -> Iterator[Split]:
 def choose_split(step: Attention, hardware: Hardware) -> Split | None:
     def cost(split: Split) -> float:
         rounds = pieces(step.heads * pieces(step.queries, split.queries), hardware.cores)
-        return rounds * (split.queries * (1 + 2 / split.rows) + 8)  # a group reads all keys
+        loads = 2 / split.rows if rounds > 1 else 0  # a lone group has time for more of them
+        return rounds * (split.queries * (1 + loads) + 8)  # a group reads all keys
 
     return min(splits(step, hardware), key=cost, default=None)
 
@@ -133,7 +143,7 @@ class _Writer:
                 run = code.narrowed(run, split.chunk)
                 keys = [first_key + run * 4 + i for i in range(4)]
                 sums = [code.declare("float4", ZEROS) for _ in rows]
-                with code.loop(step.depth // 4, 16 // split.rows) as depth:
+                with code.loop(step.depth // 4, split.unroll) as depth:
                     columns = [code.declare("float4", x) for x in self._key_columns(keys, depth)]
                     for row, total in zip(rows, sums):
                         query = code.declare("float4", self.query_quad(row, depth))
@@ -201,7 +211,7 @@ class _Writer:
         part, rows, run = self._output_places()
         for row, total in zip(rows, sums):
             code.line(f"{total} *= {self.word(row + self.split.threads)};")
-        with code.loop(self.split.chunk // parts, 16 // self.split.rows) as turn:
+        with code.loop(self.split.chunk // parts, self.split.unroll) as turn:
             key_run, values = turn * parts + part, []
             for i in range(4):
                 key = self.head * step.keys + self.key(first_key + key_run * 4 + i)

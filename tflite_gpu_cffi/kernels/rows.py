@@ -127,9 +127,9 @@ class _Row:
                     merge(totals[i % layout.across], pair)
 
         self.each_run(visit)
-        lanes = layout.lanes
+        lanes, serial = layout.lanes, _SERIAL if layout.across == 1 else _SERIAL // 4
         while lanes > 1:
-            takers = lanes // _SERIAL if lanes > 2 * _SERIAL else 1
+            takers = lanes // serial if lanes > 2 * serial else 1
             totals = self._share(totals, kinds, lanes, takers, fresh, merge)
             lanes = takers
         # A row of NaN has no best place, and the CPU then says 0.
@@ -145,7 +145,10 @@ class _Row:
         fresh: Callable[[], list[str]],
         merge: Callable[[Sequence[str], Sequence[str]], None],
     ) -> list[list[str]]:
-        """Each lane gets the combined results of a share of the first ``givers`` lanes."""
+        """Each of the first ``takers`` lanes combines a share of the first ``givers``.
+
+        A last taker stands for all lanes, as each needs the result.
+        """
         code, layout = self.code, self.layout
         shape = layout.across, len(kinds), layout.lanes, layout.teams
         code.use_shared(words=layout.across * len(kinds) * layout.lanes * layout.teams)
@@ -159,7 +162,8 @@ class _Row:
                 code.line(f"{word(row, part, self.lane)} = {bits};")
         code.barrier()
         combined = [fresh() for _ in totals]
-        with code.loop(givers // takers, self.unroll) as turn:
+        is_taker = code.is_below(self.lane, takers) if takers > 1 else []
+        with code.when(is_taker), code.loop(givers // takers, self.unroll) as turn:
             lane = turn * takers + divmod(self.lane, takers)[1]
             for row, total in enumerate(combined):
                 words = [word(row, part, lane) for part in range(len(kinds))]

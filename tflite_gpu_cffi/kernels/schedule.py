@@ -49,6 +49,10 @@ def _is_spread(step: Step, first: Reduce) -> bool:
     return repr(results.broadcast_to((outer, first.length, first.inner)).step) == repr(step)
 
 
+def _has_quads(view: View) -> bool:
+    return view.strides[-1] == 1 and view.shape[-1] % 4 == 0
+
+
 def _can_follow(step: Step, heavy: Step) -> bool:
     """Whether the kernel of ``heavy`` has at hand all the values of it that ``step`` needs."""
     if isinstance(step, Apply):  # a copy is there to give values another order of stores
@@ -173,8 +177,10 @@ class Schedule:
             return Left.STAGED
         left = product.sources[0]
         steps = () if left in self.stored else self.expression_of(left)
-        guarded = any(isinstance(x, (Pad, Join)) and x not in self.stored for x in steps)
-        return Left.GUARDED if guarded else Left.PLAIN
+        moves = [x for x in steps if isinstance(x, Move) and x not in self.stored]
+        if any(isinstance(x, View) and x.strides[-1] and not _has_quads(x) for x in moves):
+            return Left.SCATTERED
+        return Left.GUARDED if any(isinstance(x, (Pad, Join)) for x in moves) else Left.PLAIN
 
     def _fits(self, copy: Step) -> bool:
         return 8 * copy.size <= self._hardware.buffer_bytes  # with room to spare

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from dataclasses import replace
 from typing import Iterator
 
 from ..graph.source import Shape
@@ -12,7 +13,7 @@ from ..graph.steps import Product
 from .code import MOST_TURNS
 from .grid import divisors, pieces, power_of_two_above
 from .hardware import Hardware
-from .tile_costs import chunked_cost, direct_cost
+from .tile_costs import chunked_cost, direct_cost, outline_cost
 from .tiles import Left, Sizes, Tile, sizes_of, term_counts
 
 _MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
@@ -20,6 +21,7 @@ _MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
 _MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
 _LAUNCH_CYCLES = 9000
 _MOST_THREADS = 512
+_OUTLINES = 40
 
 
 def _ways_to_deal(counts: Shape, most: int) -> list[Shape]:
@@ -64,23 +66,29 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
                         yield tile
 
 
+def _outlines(sizes: Sizes, hardware: Hardware) -> list[Tile]:
+    """The best ways to cover the results. With many sizes to pick from, no core need idle."""
+    outlines = [
+        Tile(rows, quads, row_lanes, quad_lanes, parts=(1,), unroll=1)
+        for rows, quads in ((4, 1), (5, 1), (6, 1), (7, 1), (8, 1), (4, 2), (6, 2))
+        for row_lanes in (2, 4, 6, 8, 10, 12, 16)
+        for quad_lanes in (4, 8, 12, 16)
+    ]
+    return sorted(outlines, key=lambda tile: outline_cost(sizes, tile, hardware))[:_OUTLINES]
+
+
 def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
-    quads, runs = pieces(sizes.columns, 4), math.prod(sizes.terms) // 4
-    most_threads = min(hardware.most_threads, _MOST_THREADS)
-    for parts, turns in itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (2, 3, 4)):
-        if runs % (parts * turns):
-            continue
-        for rows, own_quads, row_lanes, quad_lanes in itertools.product(
-            (4, 8), (1, 2), (2, 4, 8, 16), (4, 8, 16)
-        ):
-            if not 64 <= parts * row_lanes * quad_lanes <= most_threads:
-                continue
-            tile = Tile(
-                rows, own_quads, row_lanes, quad_lanes, (parts,), turns, chunk=parts * turns
-            )
-            modest = sum(tile.chunk_loads) <= 10 and tile.group_quads < 2 * quads
-            if modest and _fits(tile, sizes, hardware):
-                yield tile
+    runs, most_threads = math.prod(sizes.terms) // 4, min(hardware.most_threads, _MOST_THREADS)
+    ways = itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (2, 3, 4))
+    even_ways = [(parts, turns) for parts, turns in ways if runs % (parts * turns) == 0]
+    for outline in _outlines(sizes, hardware):
+        lanes = outline.row_lanes * outline.quad_lanes
+        for parts, turns in even_ways:
+            if 96 <= parts * lanes <= most_threads and parts * lanes % 32 == 0:
+                tile = replace(outline, parts=(parts,), unroll=turns, chunk=parts * turns)
+                fits = 16 * tile.shared_quads(sizes) <= hardware.shared_bytes
+                if fits and sum(tile.chunk_loads) <= 10:
+                    yield tile
 
 
 def _work_for_a_core(sizes: Sizes, hardware: Hardware) -> int:

@@ -13,18 +13,19 @@ from .hardware import Hardware
 from .tiles import Left, Sizes, Tile, term_counts
 
 _REGISTERS = 1 << 16  # of a core
-# Cycles for each count of ``chunked_cost``: on OpenCL, and on OpenGL.
+# Cycles for each count of ``chunked_cost``.
 _CHUNKED_FACTORS = {
-    "multiply-adds": (6.1, 6.1),
-    "loads": (5.3, 4.3),
-    "cache lines": (0.64, 1.1),
-    "waits for a chunk": (138, 38),
-    "warps at a barrier": (4.4, 7.7),
-    "guarded loads in a row": (24, 66),
-    "first loads": (122, 235),
-    "length of the code": (35, 34),
-    "shared sums": (73, 212),
-    "results in a row": (309, 347),
+    "multiply-adds": 4.9,
+    "multiply-adds in a row": 2.7,
+    "loads": 4.2,
+    "guarded loads": 4.9,
+    "loads of part lines on the left": 2.5,
+    "loads of part lines on the right": 1.5,
+    "cache lines": 1.05,
+    "warps at a barrier": 11.2,
+    "first loads": 248,
+    "shared sums": 14.6,
+    "shared sums in a row": 22,
 }
 
 
@@ -52,6 +53,13 @@ def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
     return arithmetic + left + right + traffic + waiting + sharing + finishing
 
 
+def outline_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
+    """For one term, however the terms are dealt out: its multiply-adds, and its loads."""
+    rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
+    rows, columns = tile.group_rows, 4 * tile.group_quads
+    return rounds * (rows * columns / 100 + (rows + columns) / 12)
+
+
 def chunked_cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:
     parts, terms, loads = tile.lanes[0], math.prod(sizes.terms), sum(tile.chunk_loads)
     rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
@@ -60,17 +68,19 @@ def chunked_cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> fl
     registers = 40 + 4 * (outputs + loads + tile.rows + tile.quads)
     waves = pieces(rounds, max(_REGISTERS // (tile.threads * registers), 1))
     lines = tile.group_rows * pieces(tile.chunk, 8) + 4 * tile.chunk * pieces(tile.group_quads, 8)
+    left_loads, right_loads = (chunks * warps * count for count in tile.chunk_loads)
+    left_loads *= 4 if left is Left.SCATTERED else 1
     counts = {
         "multiply-adds": pieces(warps, 4) * outputs * terms / parts,
-        "loads": chunks * warps * loads,
+        "multiply-adds in a row": waves * outputs * terms / parts,
+        "loads": left_loads + right_loads,
+        "guarded loads": left_loads * (left is not Left.PLAIN),
+        "loads of part lines on the left": left_loads * (tile.chunk % 8 != 0),
+        "loads of part lines on the right": right_loads * (tile.quad_lanes % 8 != 0),
         "cache lines": chunks * rounds * lines,
-        "waits for a chunk": chunks * waves,
         "warps at a barrier": chunks * waves * tile.threads / 32,
-        "guarded loads in a row": chunks * waves * tile.chunk_loads[0] * (left is Left.GUARDED),
         "first loads": loads,
-        "length of the code": tile.unroll * outputs,
-        "shared sums": waves * outputs * (parts > 1),
-        "results in a row": waves * pieces(outputs, parts),
+        "shared sums": warps * outputs * (parts > 1),
+        "shared sums in a row": waves * pieces(outputs, parts) * parts,
     }
-    column = 1 if hardware.slow_loads else 0
-    return sum(count * _CHUNKED_FACTORS[name][column] for name, count in counts.items())
+    return sum(count * _CHUNKED_FACTORS[name] for name, count in counts.items())

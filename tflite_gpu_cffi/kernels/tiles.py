@@ -19,6 +19,7 @@ class Left(enum.Enum):
 
     PLAIN = "straight from memory, or through arithmetic"
     GUARDED = "through branches, for padding or for a join"
+    SCATTERED = "value by value, as from a picture's three colours"
     STAGED = "computed first, into shared memory"
 
 
