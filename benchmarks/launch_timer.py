@@ -1,7 +1,6 @@
 """Times single launches by the driver's own calls, on buffers of zeros."""
 
 import math
-import time
 
 import cffi
 
@@ -24,9 +23,19 @@ void glBindBufferBase(unsigned target, unsigned place, unsigned name);
 void glBufferData(unsigned target, intptr_t size, const void *data, unsigned usage);
 void glUseProgram(unsigned program), glMemoryBarrier(unsigned bits), glFinish(void);
 void glDispatchCompute(unsigned x, unsigned y, unsigned z);
+void glGenQueries(int count, unsigned *names), glDeleteQueries(int count, unsigned *names);
+void *eglGetProcAddress(const char *name);
+typedef void (*glQueryCounterEXT)(unsigned name, unsigned target);
+typedef void (*glGetQueryObjectui64vEXT)(unsigned name, unsigned what, uint64_t *value);
 """)
 _PROFILING, _COPY_HOST, _START, _END = 2, 32, 0x1282, 0x1283
 _STORAGE, _STREAM_COPY, _ALL_BITS = 0x90D2, 0x88E2, 0xFFFFFFFF
+_TIMESTAMP, _RESULT = 0x8E28, 0x8866
+_CHAIN = 8  # a driver would start on a longer one early, and the GPU could then wait for the host
+
+
+def _extension(name):
+    return ffi.cast(name, ffi.dlopen("libEGL.so.1").eglGetProcAddress(name.encode()))
 
 
 def _contents(launch):
@@ -80,7 +89,7 @@ class LaunchTimer:
         return min(times, default=math.inf)
 
     def _time_opengl(self, launch, program, _):
-        """What one more launch adds to a chain of them."""
+        """What one more launch adds to a chain of them, by the device's clock."""
         gl, contents = self._gl, _contents(launch)
         names = ffi.new("unsigned[]", len(contents))
         gl.glGenBuffers(len(names), names)
@@ -88,16 +97,20 @@ class LaunchTimer:
             gl.glBindBufferBase(_STORAGE, place, name)
             gl.glBufferData(_STORAGE, len(content), content, _STREAM_COPY)
         gl.glUseProgram(program)
-
-        def chain(count):
-            start = time.perf_counter()
-            for _ in range(count):
-                gl.glDispatchCompute(*launch.groups, 1)
-                gl.glMemoryBarrier(_ALL_BITS)
+        stamp, read = map(_extension, ("glQueryCounterEXT", "glGetQueryObjectui64vEXT"))
+        queries, clock, times = ffi.new("unsigned[2]"), ffi.new("uint64_t[2]"), []
+        gl.glGenQueries(2, queries)
+        for _ in range(3):
+            for query, count in zip(queries, (1, _CHAIN)):
+                for _ in range(count):
+                    gl.glDispatchCompute(*launch.groups, 1)
+                    gl.glMemoryBarrier(_ALL_BITS)
+                stamp(query, _TIMESTAMP)
             gl.glFinish()
-            return time.perf_counter() - start
-
-        short, long = (min(chain(count) for _ in range(2)) for count in (2, 22))
+            for side, query in enumerate(queries):
+                read(query, _RESULT, clock + side)
+            times.append((clock[1] - clock[0]) / 1e3 / _CHAIN)
+        gl.glDeleteQueries(2, queries)
         gl.glUseProgram(0)
         gl.glDeleteBuffers(len(names), names)
-        return 1e6 * (long - short) / 20
+        return min(times)

@@ -28,4 +28,5 @@ typedef struct {
 
 int TfLiteGpuDelegateHookVersion(void);
 void TfLiteGpuDelegateSetLogger(void (*)(int, const char *));
+void TfLiteGpuDelegateStreamingCopy(char *to, const char *from, size_t bytes);
 void TfLiteGpuDelegateUseOpenCl(void *device, void *context);

@@ -30,7 +30,7 @@ list(FILTER files EXCLUDE REGEX
 set(own_files src/lazy_gl.cc src/logger.cc src/opencl_choice.cc)
 if(NOT EXPORTS)
   list(FILTER files EXCLUDE REGEX "/(custom_parsers|default_selector|custom_registry)\\.cc")
-  list(APPEND own_files src/own_kernels.cc)
+  list(APPEND own_files src/own_kernels.cc src/streaming_copy.cc)
 endif()
 list(APPEND files api.cc delegate.cc delegate_options.cc tflite_profile.cc)
 list(TRANSFORM files PREPEND "delegates/gpu/")

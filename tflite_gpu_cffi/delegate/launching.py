@@ -59,7 +59,7 @@ class Launches(Program):
     def _build(self, gpu: Gpu) -> None:
         inputs, outputs = self._ends
         self.inputs, self.outputs = list(inputs), [key for key in outputs if key != GUARD]
-        self._results = [outputs[key][1:] for key in self.outputs]
+        self._dtypes = [outputs[key][2] for key in self.outputs]
         if not self._launches:
             return
 
@@ -68,7 +68,11 @@ class Launches(Program):
                 return Port(buffer, shape, self.frames, self._ports[buffer].memory)
             memory = gpu.context.host_memory(4 * buffer.words * self.frames, written)
             self._mapped.extend([memory.buffer] if memory and memory.buffer else [])
-            self._ports[buffer] = Port(buffer, shape, self.frames, memory)
+            copy = gpu.library.functions.TfLiteGpuDelegateStreamingCopy
+            is_for_a_card = memory and gpu.hardware.remote
+            self._ports[buffer] = Port(
+                buffer, shape, self.frames, memory, copy if is_for_a_card else None
+            )
             return self._ports[buffer]
 
         self._inputs = [port_for(buffer, shape, False) for buffer, shape, _ in inputs.values()]

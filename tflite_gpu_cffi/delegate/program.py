@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..devices import opengl
-from ..devices.base import owned_by, process
+from ..devices import egl, opengl
+from ..devices.base import Context, owned_by, process
 from ..devices.opencl import OpenClContext
 from ..errors import ClosedError, DelegateError
-from ..graph.source import Array, Shape
+from ..graph.source import Array
 from .gpu import Gpu
 from .native import NativeDelegate, NativeGraph
 from .options import Options, to_struct
@@ -50,7 +51,7 @@ class Program:
         self.outputs: list[Any] = []
         self.limits: Mapping[Any, tuple[int, int]] = {}  # of the integer inputs that have any
         self._gpu: Gpu | None = gpu
-        self._results: list[tuple[Shape, np.dtype[Any]]] = []
+        self._dtypes: list[np.dtype[Any]] = []  # of the outputs
         self._inputs: list[Port] = []
         self._outputs: list[Port] = []
         self._guard: Port | None = None
@@ -95,7 +96,9 @@ class Program:
         context = gpu.context
         if gpu.library.patched and isinstance(context, OpenClContext):
             gpu.library.functions.TfLiteGpuDelegateUseOpenCl(context.device.handle, context.open())
-        self._native.build(graph, to_struct(options, context.device.backend))
+        backend = context.device.backend
+        with egl.keeping_api() if backend == "opengl" else contextlib.nullcontext():
+            self._native.build(graph, to_struct(options, backend))
 
     @property
     def has_guard(self) -> bool:
@@ -107,68 +110,83 @@ class Program:
             raise ClosedError("The model is closed.")
         return self._gpu
 
-    def put(self, frame: int, arrays: Sequence[Array | Filler]) -> None:
-        """Copy one frame's inputs in. They have the tensors' shapes."""
+    # A small model's call is mostly host time, so ``run`` takes the lock and checks only once.
+
+    def _put(self, frame: int, arrays: Sequence[Array | Filler]) -> None:
         for tensor, (low, high) in self.limits.items():
-            values = arrays[self.inputs.index(tensor)]
-            if callable(values) or values.min() < low or values.max() > high:
+            x = arrays[self.inputs.index(tensor)]
+            # Several times as fast as min() and max().
+            if callable(x) or x.item(x.argmin()) < low or x.item(x.argmax()) > high:
                 raise NeedsCpu
-        with self._lock:
-            self._open_gpu()
-            for port, array in zip(self._inputs, arrays):
-                if callable(array):
-                    array(port.slots[frame])
-                else:
-                    port.slots[frame][...] = array
+        for port, array in zip(self._inputs, arrays):
+            if callable(array):
+                array(port.slots[frame])
+            else:
+                port.write(frame, array)
 
     def _invoke(self) -> None:
         self._native.invoke()
         if self._mapped:  # the delegate waits only for what it copies itself
             opengl.wait_for_the_gpu()
 
+    def _execute(self, context: Context, prove: bool) -> None:
+        if not self._outputs:
+            return
+        number = next(self._run_numbers) % _MOST_RUN_NUMBER + 1
+        self._has_run = True
+        for stamps in self._stamped_inputs:
+            stamps[...] = number
+        (context.call if self.frames == 1 else context.call_for_a_batch)(self._invoke)
+        for stamps, factor, offset in self._stamped_outputs if prove else ():
+            if (stamps != (factor * number + offset) % _WORD).any():
+                raise DroppedError(
+                    f"{context.device} dropped a job without an error, so there is no result. "
+                    "A driver does that when it cannot compile a shader, or resets the GPU "
+                    'after a timeout: see `dmesg`, or use backend="cpu".'
+                )
+
+    def _take(self, frame: int, arrays: Sequence[Array] | None) -> Sequence[Array]:
+        if self._guard and self._guard.slots[frame].item():
+            raise NeedsCpu
+        if not arrays:
+            return [port.slots[frame].astype(x) for port, x in zip(self._outputs, self._dtypes)]
+        for port, array in zip(self._outputs, arrays):
+            array[...] = port.slots[frame]
+        return arrays
+
+    def put(self, frame: int, arrays: Sequence[Array | Filler]) -> None:
+        """Copy one frame's inputs in. They have the tensors' shapes."""
+        with self._lock:
+            self._open_gpu()
+            self._put(frame, arrays)
+
     def execute(self, prove: bool = True) -> None:
         process.enter()
         with self._lock:
-            context = self._open_gpu().context
-            if not self._outputs:
-                return
-            number = next(self._run_numbers) % _MOST_RUN_NUMBER + 1
-            self._has_run = True
-            for stamps in self._stamped_inputs:
-                stamps[...] = number
-            (context.call if self.frames == 1 else context.call_for_a_batch)(self._invoke)
-            for stamps, factor, offset in self._stamped_outputs if prove else ():
-                if (stamps != (factor * number + offset) % _WORD).any():
-                    raise DroppedError(
-                        f"{context.device} dropped a job without an error, so there is no result. "
-                        "A driver does that when it cannot compile a shader, or resets the GPU "
-                        'after a timeout: see `dmesg`, or use backend="cpu".'
-                    )
+            self._execute(self._open_gpu().context, prove)
 
     def try_out(self) -> None:
         """Some limits of a device show only in a run. Raises ``BuildError``."""
         if not self._has_run:
             self.execute(prove=False)
 
-    def take(self, frame: int, arrays: Sequence[Array] | None = None) -> Sequence[Array]:
-        """Copy one frame's outputs out, into ``arrays`` or into new ones."""
+    def take(self, frame: int) -> Sequence[Array]:
+        """Copy one frame's outputs out."""
         with self._lock:
             self._open_gpu()
-            if self._guard and self._guard.slots[frame].any():
-                raise NeedsCpu
-            arrays = arrays or [np.empty(shape, dtype) for shape, dtype in self._results]
-            for port, array in zip(self._outputs, arrays):
-                array[...] = port.slots[frame]
-            return arrays
+            return self._take(frame, None)
 
     def run(
         self, inputs: Sequence[Array | Filler], outputs: Sequence[Array] | None = None
     ) -> Sequence[Array]:
+        """The results go into ``outputs``, or into new arrays."""
         process.enter()
         with self._lock:
-            self.put(0, inputs)
-            self.execute()
-            return self.take(0, outputs)
+            context = self._open_gpu().context
+            self._put(0, inputs)
+            self._execute(context, True)
+            self._open_gpu()  # a signal handler may have closed it
+            return self._take(0, outputs)
 
     def batch(self, frames: int) -> Program:
         """The same kernels, for up to ``most_frames`` frames at once."""

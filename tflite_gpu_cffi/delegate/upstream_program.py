@@ -56,7 +56,7 @@ class UpstreamProgram(Program):
         made = {node.output for node in nodes}
         read = [x for node in nodes for x in node.inputs if isinstance(x, int)]
         self.inputs, self.outputs = [t for t in dict.fromkeys(read) if t not in made], self._wanted
-        self._results = [(tensors[t].shape, np.dtype(np.float32)) for t in self.outputs]
+        self._dtypes = [np.dtype(np.float32)] * len(self.outputs)
         if not self.outputs:
             return
         graph = NativeGraph(len(read) + 6 * len(nodes) + 3, 2 * len(nodes) + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from typing import Any, Callable, Iterator, TypeVar
@@ -18,6 +19,7 @@ _CLIENT_VERSION, _ES_API, _DRAW, _READ = 0x3098, 0x30A0, 0x3059, 0x305A
 _PLATFORM_DEVICE, _PLATFORM_SURFACELESS = 0x313F, 0x31DD
 _GL_RENDERER, _GL_VERSION = 0x1F01, 0x1F02
 _BAD_ACCESS, _EXTENSIONS = 0x3002, 0x3055
+_RELEASE_BEHAVIOUR, _NO_FLUSH = 0x2097, 0
 _MOST = 32
 
 
@@ -35,23 +37,35 @@ def loaders() -> tuple[CData, CData]:
     return opened[0], opened[1]
 
 
+@contextlib.contextmanager
+def keeping_api() -> Iterator[None]:
+    """Put back the thread's choice between OpenGL and OpenGL ES, which is the application's."""
+    egl, _ = loaders()
+    api = egl.eglQueryAPI()
+    try:
+        yield
+    finally:
+        egl.eglBindAPI(api)
+
+
 def create_context(display: CData) -> CData:
+    """Releasing it need not flush it, which saves time in each run."""
     egl, _ = loaders()
     config, count = ffi.new("void**"), ffi.new("int32_t*")
     wanted = [_RENDERABLE_TYPE, _ES3_BIT, _SURFACE_TYPE, 0, _NONE]
-    api = egl.eglQueryAPI()
-    try:
+    attributes = [_CLIENT_VERSION, 3]
+    if "EGL_KHR_context_flush_control" in text(egl.eglQueryString(display, _EXTENSIONS)).split():
+        attributes += [_RELEASE_BEHAVIOUR, _NO_FLUSH]
+    with keeping_api():
         egl.eglBindAPI(_ES_API)
         egl.eglChooseConfig(display, wanted, config, 1, count)  # none: try without a config
-        context = egl.eglCreateContext(display, config[0], ffi.NULL, [_CLIENT_VERSION, 3, _NONE])
+        context = egl.eglCreateContext(display, config[0], ffi.NULL, [*attributes, _NONE])
         if not context:
             raise NoDeviceError(
                 f"it cannot make an OpenGL ES 3 context (EGL error {egl.eglGetError():#x}), "
                 "and the delegate needs OpenGL ES 3.1"
             )
         return context
-    finally:
-        egl.eglBindAPI(api)
 
 
 class BindError(DelegateError):
@@ -72,7 +86,7 @@ def under(display: CData, context: CData, function: Callable[..., T], *args: Any
     before = egl.eglGetCurrentContext()
     if before == context:
         return function(*args)
-    api, null = egl.eglQueryAPI(), ffi.NULL
+    null = ffi.NULL
     restore = (display, null, null, null)
     if before:
         surfaces = egl.eglGetCurrentSurface(_DRAW), egl.eglGetCurrentSurface(_READ)
@@ -83,7 +97,6 @@ def under(display: CData, context: CData, function: Callable[..., T], *args: Any
         return function(*args)
     finally:
         egl.eglMakeCurrent(*restore)
-        egl.eglBindAPI(api)
 
 
 def describe_current() -> Device:

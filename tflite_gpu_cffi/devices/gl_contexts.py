@@ -81,7 +81,11 @@ class FreeContext(_GlContext):
         return self._worker.call(lambda: self._run(function, args))
 
     def dispose(self, function: Callable[[], None]) -> None:
-        self.call(function)
+        def clean_up() -> None:
+            function()
+            egl.loaders()[1].glFlush()  # or the driver may hold the memory until the next run
+
+        self.call(clean_up)
 
 
 class _ThreadToken:
@@ -121,7 +125,7 @@ class OwnContext(_Attached):
         return self._context.call(function, *args)
 
     def dispose(self, function: Callable[[], None]) -> None:
-        self._context.call(function)
+        self._context.dispose(function)
 
     def host_memory(self, size: int, written: bool) -> HostMemory | None:
         return self._context.host_memory(size, written)
@@ -192,7 +196,7 @@ class CallersContext(_Attached):
                 (gl.glBindBuffer, _STORAGE_BUFFER),
             )
         ]
-        api, program = self._egl.eglQueryAPI(), read(_CURRENT_PROGRAM)
+        program = read(_CURRENT_PROGRAM)
         read(_VIEWPORT)
         viewport = list(numbers)
         try:
@@ -202,7 +206,6 @@ class CallersContext(_Attached):
                 bind(target, name)
             gl.glUseProgram(program)
             gl.glViewport(*viewport)
-            self._egl.eglBindAPI(api)
 
     def dispose(self, function: Callable[[], None]) -> None:
         forget = counted("delegate")
