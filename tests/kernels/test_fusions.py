@@ -255,3 +255,13 @@ def test_a_board_makes_no_padded_copy_that_its_largest_buffer_cannot_hold(monkey
     assert kinds(case, "itself") == ["expression", "product"]
     monkeypatch.setitem(DISGUISES, "itself", {"buffer_bytes": case.inputs[0].nbytes})
     assert kinds(case, "itself") == ["product"]
+
+
+def test_few_keys_get_more_threads_with_fewer_queries_each():
+    graph = Graph()
+    q, k, v = (graph.input([12, 128, 32]) for _ in range(3))
+    scores = graph.op("BATCH_MATMUL", [q, k], "BatchMatMul", adj_y=True)
+    shares = graph.op("SOFTMAX", [scores], "Softmax", beta=1)
+    case = graph.case(graph.op("BATCH_MATMUL", [shares, v], "BatchMatMul"))
+    (launch,) = [x for x in launches_of(case, "card") if "attention" in x.name]
+    assert (launch.groups, launch.threads) == ((132, 1), 384)

@@ -1,0 +1,38 @@
+"""Inputs that go to a card by the library's streaming copy."""
+
+import numpy as np
+import pytest
+
+import tflite_gpu_cffi as tg
+from tflite_gpu_cffi.abi import ffi
+from tflite_gpu_cffi.proxy.gpu_delegate import resolve
+
+from ..graphs import Graph
+from ..sweep.disguises import disguised
+
+
+@pytest.mark.parametrize("size", [0, 5, 63, 64, 65, 1000])
+def test_the_streaming_copy_writes_its_bytes_and_no_others(size):
+    library, _ = resolve(tg.Options(force_backend="opengl"))
+    source = np.random.default_rng(0).integers(1, 256, size + 1, np.uint8)[1:]
+    for start in range(65):
+        memory = np.zeros(start + size + 70, np.uint8)
+        library.functions.TfLiteGpuDelegateStreamingCopy(
+            ffi.from_buffer(memory[start:]), ffi.from_buffer(source), size
+        )
+        np.testing.assert_array_equal(memory, np.pad(source, (start, 70)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_a_large_input_arrives_whole_in_any_layout_and_in_a_batch(dtype):
+    graph = Graph()
+    x = graph.given((graph.noise([301, 299]) * 1000).astype(dtype))
+    case = graph.case(graph.op("NEG", [x], dtype=dtype))
+    (frame,) = case.inputs
+    frame.flags.writeable = False
+    frames = [frame, np.asfortranarray(frame), frame[::-1], frame + 1]
+    with disguised("card"), tg.load(case.content, backend="opengl") as model:
+        assert model.report.cpu_nodes == 0
+        results = [model(x) for x in frames] + list(model.map(frames, batch=4))
+    for given, (result,) in zip(frames * 2, results):
+        np.testing.assert_array_equal(result, -given)

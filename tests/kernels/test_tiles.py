@@ -1,0 +1,35 @@
+"""The tiles that a product may get: that they fill the GPU, and that each one is right."""
+
+import math
+import random
+
+import pytest
+
+from tflite_gpu_cffi.kernels import sharing
+from tflite_gpu_cffi.kernels.hardware import Hardware
+from tflite_gpu_cffi.kernels.tile_choice import ranked
+from tflite_gpu_cffi.kernels.tiles import Left, Sizes, sizes_of
+
+from ..graphs import Graph
+from .test_fusions import launches_of
+
+
+@pytest.mark.parametrize("cores", [46, 84, 132])
+@pytest.mark.parametrize("rows", [257, 784, 1500])
+def test_a_large_product_leaves_few_cores_idle(cores, rows):
+    sizes = Sizes(1, rows, (1536,), 384)
+    tile = ranked(sizes, Left.PLAIN, Hardware("opengl", cores, True, 1024, 48 << 10))[0]
+    rounds = math.ceil(math.prod(tile.groups_for(sizes)) / cores)
+    covered = rounds * cores * tile.group_rows * 4 * tile.group_quads
+    assert rows * 384 / covered > 0.85
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_tile_with_chunks_is_right_where_it_overhangs(seed, monkeypatch):
+    def any_tile(product, left, _, hardware):
+        return random.Random(seed).choice(ranked(sizes_of(product), left, hardware))
+
+    monkeypatch.setattr(sharing, "choose_tile", any_tile)
+    graph = Graph()
+    case = graph.case(graph.conv(graph.input([1, 11, 13, 32]), 92, 3))
+    assert "terms a turn" in launches_of(case)[-1].name
