@@ -3,6 +3,7 @@
 Once with every cache empty, the drivers' too, and then again with them filled.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import time
 import tflite_gpu_cffi as tg
 
 from .compare import FIVE, path_of
+from .contenders import BACKENDS
 
 OURS = "import tflite_gpu_cffi as tg; run = tg.load(sys.argv[1], backend=%r)"
 PEER = "from benchmarks.litert_peer import *; run = litert_peer(open(sys.argv[1], 'rb').read())"
@@ -38,11 +40,21 @@ def seconds(load, path, inputs, folder):
 
 
 def main():
-    for path in map(path_of, sys.argv[1:] or FIVE):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=FIVE)
+    parser.add_argument(
+        "--against", help="another release, from `pip install --target` this folder"
+    )
+    arguments = parser.parse_args()
+    loads = dict(LOADS)
+    if arguments.against:
+        prefix = f"sys.path.insert(0, {arguments.against!r}); "
+        loads.update({f"other {backend}": prefix + LOADS[backend] for backend in BACKENDS})
+    for path in map(path_of, arguments.models):
         with tg.load(path, backend="cpu") as model:
             inputs = ", ".join(f"np.ones({x.shape}, '{x.dtype}')" for x in model.inputs)
         results = []
-        for name, load in LOADS.items():
+        for name, load in loads.items():
             with tempfile.TemporaryDirectory() as folder:
                 first, later = (seconds(load, path, inputs, folder) for _ in range(2))
             results.append(f"{name} {first} then {later}")

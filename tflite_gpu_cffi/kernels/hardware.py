@@ -23,12 +23,15 @@ class Hardware:
     halves: bool = False  # floats are stored in fp16
 
     @property
-    def slow_loads(self) -> bool:
-        """NVIDIA's OpenGL spends instructions on each load, and waits for one in a branch before
-        it starts the next. Its ``optionNV(ifcvt)`` pragma ends the wait, but breaks stores."""
+    def compiles_alone(self) -> bool:
+        """No helper can compile for NVIDIA's OpenGL, so a first load waits for each line."""
         return self.cooperative and self.language == "opengl"
 
     @property
     def slow_branches(self) -> bool:
-        """A Pi spends more instructions on a branch around a load than on a mask after it."""
-        return self.slow_loads or not self.cooperative
+        """A Pi spends more instructions on a branch around a load than on a mask after it.
+
+        NVIDIA's OpenGL waits for a load in a branch before it starts the next. Its
+        ``optionNV(ifcvt)`` pragma ends the wait, but breaks stores.
+        """
+        return self.language == "opengl" or not self.cooperative
