@@ -13,7 +13,6 @@ void *eglGetProcAddress(const char *name);
 unsigned eglInitialize(void *display, int32_t *major, int32_t *minor);
 unsigned eglMakeCurrent(void *display, void *draw, void *read, void *context);
 unsigned eglQueryAPI(void);
-const char *eglQueryString(void *display, int32_t name);
 unsigned eglReleaseThread(void);
 
 typedef unsigned (*eglQueryDevicesEXT)(int32_t room, void **devices, int32_t *count);
@@ -38,7 +37,6 @@ void glDeleteSync(void *sync);
 void glDispatchComputeIndirect(intptr_t offset);
 void *glFenceSync(unsigned condition, unsigned flags);
 void glFinish(void);
-void glFlush(void);
 void glGenBuffers(int count, unsigned *buffers);
 unsigned glGetError(void);
 void glGetIntegerv(unsigned name, int *values);

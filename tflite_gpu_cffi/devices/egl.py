@@ -19,7 +19,6 @@ _CLIENT_VERSION, _ES_API, _DRAW, _READ = 0x3098, 0x30A0, 0x3059, 0x305A
 _PLATFORM_DEVICE, _PLATFORM_SURFACELESS = 0x313F, 0x31DD
 _GL_RENDERER, _GL_VERSION = 0x1F01, 0x1F02
 _BAD_ACCESS, _EXTENSIONS = 0x3002, 0x3055
-_RELEASE_BEHAVIOUR, _NO_FLUSH = 0x2097, 0
 _MOST = 32
 
 
@@ -49,17 +48,14 @@ def keeping_api() -> Iterator[None]:
 
 
 def create_context(display: CData) -> CData:
-    """Releasing it need not flush it, which saves time in each run."""
+    """A release flushes it. Without that, NVIDIA's driver can crash in ``eglMakeCurrent``."""
     egl, _ = loaders()
     config, count = ffi.new("void**"), ffi.new("int32_t*")
     wanted = [_RENDERABLE_TYPE, _ES3_BIT, _SURFACE_TYPE, 0, _NONE]
-    attributes = [_CLIENT_VERSION, 3]
-    if "EGL_KHR_context_flush_control" in text(egl.eglQueryString(display, _EXTENSIONS)).split():
-        attributes += [_RELEASE_BEHAVIOUR, _NO_FLUSH]
     with keeping_api():
         egl.eglBindAPI(_ES_API)
         egl.eglChooseConfig(display, wanted, config, 1, count)  # none: try without a config
-        context = egl.eglCreateContext(display, config[0], ffi.NULL, [*attributes, _NONE])
+        context = egl.eglCreateContext(display, config[0], ffi.NULL, [_CLIENT_VERSION, 3, _NONE])
         if not context:
             raise NoDeviceError(
                 f"it cannot make an OpenGL ES 3 context (EGL error {egl.eglGetError():#x}), "

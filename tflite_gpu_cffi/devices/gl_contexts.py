@@ -81,11 +81,7 @@ class FreeContext(_GlContext):
         return self._worker.call(lambda: self._run(function, args))
 
     def dispose(self, function: Callable[[], None]) -> None:
-        def clean_up() -> None:
-            function()
-            egl.loaders()[1].glFlush()  # or the driver may hold the memory until the next run
-
-        self.call(clean_up)
+        self.call(function)
 
 
 class _ThreadToken:

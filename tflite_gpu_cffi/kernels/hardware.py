@@ -21,11 +21,7 @@ class Hardware:
     remote: bool = False  # inputs and outputs lie in the host's memory, across a bus
     stamps: bool = False  # the driver may drop a launch in silence, so each must prove that it ran
     halves: bool = False  # floats are stored in fp16
-
-    @property
-    def compiles_alone(self) -> bool:
-        """No helper can compile for NVIDIA's OpenGL, so a first load waits for each line."""
-        return self.cooperative and self.language == "opengl"
+    least_threads: int = 1  # that a group has in any case, as its kernel shares a launch
 
     @property
     def slow_branches(self) -> bool:

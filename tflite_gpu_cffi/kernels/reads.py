@@ -220,8 +220,7 @@ class Reader:
         totals = [[code.declare(kind, start) for _ in range(count)] for _ in places]
         turns, unrolled = (1, step.width) if step.width <= _MOST_UNROLLED else (step.width, 1)
         if self.hardware.cooperative:  # with all rows unrolled, all the loads overlap
-            most_taps = 9 if self.hardware.compiles_alone else 25
-            rows_at_once = step.height if step.height * step.width <= most_taps else 1
+            rows_at_once = step.height if step.height * step.width <= 25 else 1
             runs = [[column] for column in range(unrolled)]
         else:  # a subtotal for each row, which a Pi's compiler fits into its registers at once
             rows_at_once, runs = 0, [list(range(unrolled))]

@@ -85,11 +85,18 @@ def _cores_for(root: Step, roots: Sequence[Step], schedule: Schedule, cores: int
 def kernels_for(
     roots: Sequence[Step], schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
 ) -> list[Kernel]:
-    kernels = []
-    for root in roots:
+    """All get as many threads as the widest. Spare ones repeat work, so tiles are chosen again."""
+
+    def kernel(root: Step, device: Hardware) -> Kernel:
         if root in pairs:
-            kernels.append(pair_kernel(pairs[root]))
-        else:
-            cores = _cores_for(root, roots, schedule, hardware.cores)
-            kernels.append(_kernel_for(root, schedule, dataclasses.replace(hardware, cores=cores)))
+            return pair_kernel(pairs[root])
+        cores = _cores_for(root, roots, schedule, hardware.cores)
+        return _kernel_for(root, schedule, dataclasses.replace(device, cores=cores))
+
+    kernels = [kernel(root, hardware) for root in roots]
+    threads = max(x.threads for x in kernels)
+    wide = dataclasses.replace(hardware, least_threads=threads, most_threads=threads)
+    for place, root in enumerate(roots):
+        if kernels[place].threads < threads and isinstance(schedule.heavy_step(root), Product):
+            kernels[place] = kernel(root, wide)
     return kernels

@@ -43,7 +43,10 @@ def _direct_unroll(rows: int, quads: int) -> int:
 
 
 def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Tile]:
-    quads, most = pieces(sizes.columns, 4), min(hardware.most_threads, 256)
+    quads, most = (
+        pieces(sizes.columns, 4),
+        min(hardware.most_threads, max(hardware.least_threads, 256)),
+    )
     counts = term_counts(sizes)[0]
     shapes = [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2)]
     for parts in _ways_to_deal(counts, 64 if math.prod(counts) < MOST_TURNS else most):
@@ -87,7 +90,8 @@ def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
             if 96 <= parts * lanes <= most_threads and parts * lanes % 32 == 0:
                 tile = replace(outline, parts=(parts,), unroll=turns, chunk=parts * turns)
                 fits = 16 * tile.shared_quads(sizes) <= hardware.shared_bytes
-                if fits and sum(tile.chunk_loads) <= 10:
+                few_sums = parts == 1 or tile.rows * tile.quads <= 8  # for shared memory
+                if fits and few_sums and sum(tile.chunk_loads) <= 10:
                     yield tile
 
 

@@ -33,7 +33,7 @@ def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
     counts, each = term_counts(sizes)
     parts, terms = tile.lanes[0], math.prod(sizes.terms)
     rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
-    warps = rounds * pieces(tile.threads, 32)
+    warps = rounds * pieces(max(tile.threads, hardware.least_threads), 32)
     turns, outputs = math.prod(counts) // parts, tile.rows * tile.quads
     registers = 24 + 4 * outputs + 2 * tile.unroll * (tile.rows + each * tile.quads)
     waves = pieces(warps * 32 * min(registers, 255), _REGISTERS)
@@ -63,10 +63,11 @@ def outline_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
 def chunked_cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:
     parts, terms, loads = tile.lanes[0], math.prod(sizes.terms), sum(tile.chunk_loads)
     rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
-    warps = rounds * pieces(tile.threads, 32)
+    threads = max(tile.threads, hardware.least_threads)
+    warps = rounds * pieces(threads, 32)
     chunks, outputs = terms // (4 * tile.chunk), tile.rows * tile.quads
     registers = 40 + 4 * (outputs + loads + tile.rows + tile.quads)
-    waves = pieces(rounds, max(_REGISTERS // (tile.threads * registers), 1))
+    waves = pieces(rounds, max(_REGISTERS // (threads * registers), 1))
     lines = tile.group_rows * pieces(tile.chunk, 8) + 4 * tile.chunk * pieces(tile.group_quads, 8)
     left_loads, right_loads = (chunks * warps * count for count in tile.chunk_loads)
     left_loads *= 4 if left is Left.SCATTERED else 1
@@ -78,7 +79,7 @@ def chunked_cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> fl
         "loads of part lines on the left": left_loads * (tile.chunk % 8 != 0),
         "loads of part lines on the right": right_loads * (tile.quad_lanes % 8 != 0),
         "cache lines": chunks * rounds * lines,
-        "warps at a barrier": chunks * waves * tile.threads / 32,
+        "warps at a barrier": chunks * waves * threads / 32,
         "first loads": loads,
         "shared sums": warps * outputs * (parts > 1),
         "shared sums in a row": waves * pieces(outputs, parts) * parts,
