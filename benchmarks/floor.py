@@ -50,10 +50,10 @@ def ideal_listing(listing):
 
 
 def floor_of(path, backend):
-    """A call of the model's first partition alone, or None if the CPU must feed that."""
+    """A call of the model, or None if the CPU runs a part of it."""
     real = building.list_launches
     with mock.patch.object(building, "list_launches", lambda *given: ideal_listing(real(*given))):
         model = tg.load(path, backend=backend, verify=False)
-    if not model._session.first:
+    if not model._session.is_whole:
         return None
     return lambda *arrays: model._session.first.program.run(model._session.first_inputs(arrays))

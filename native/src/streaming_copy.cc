@@ -14,6 +14,7 @@ __attribute__((target("avx512f"))) static size_t StreamLines(char* to, const cha
     _mm512_stream_si512(reinterpret_cast<__m512i*>(to + done), _mm512_loadu_si512(from + done));
   }
   _mm_sfence();
+  _mm256_zeroupper();  // -O1 leaves it out, and all later SSE code on this thread would be slow
   return done;
 }
 #endif

@@ -1,5 +1,9 @@
 """Inputs that go to a card by the library's streaming copy."""
 
+import ctypes
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -36,3 +40,24 @@ def test_a_large_input_arrives_whole_in_any_layout_and_in_a_batch(dtype):
         results = [model(x) for x in frames] + list(model.map(frames, batch=4))
     for given, (result,) in zip(frames * 2, results):
         np.testing.assert_array_equal(result, -given)
+
+
+WIDE_REGISTERS_AFTER_A_COPY = r"""
+#include <immintrin.h>
+int wide_registers(void (*copy)(char*, const char*, unsigned long)) {
+  static char to[4096] __attribute__((aligned(64))), from[4096];
+  __asm__ volatile("vzeroupper");
+  copy(to, from, sizeof to);
+  return _xgetbv(1) & 0x44;  /* the upper halves of YMM and of ZMM are in use */
+}
+"""
+
+
+@pytest.mark.skipif("avx512f" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512")
+def test_the_streaming_copy_does_not_slow_the_code_after_it(tmp_path):
+    source, built = tmp_path / "probe.c", tmp_path / "probe.so"
+    source.write_text(WIDE_REGISTERS_AFTER_A_COPY)
+    subprocess.run(["cc", "-mxsave", "-shared", "-fPIC", source, "-o", built], check=True)
+    library, _ = resolve(tg.Options(force_backend="opengl"))
+    copy = ctypes.CDLL(library.path).TfLiteGpuDelegateStreamingCopy
+    assert ctypes.CDLL(str(built)).wide_registers(copy) == 0

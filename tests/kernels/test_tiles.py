@@ -33,3 +33,16 @@ def test_any_tile_with_chunks_is_right_where_it_overhangs(seed, monkeypatch):
     graph = Graph()
     case = graph.case(graph.conv(graph.input([1, 11, 13, 32]), 92, 3))
     assert "terms a turn" in launches_of(case)[-1].name
+
+
+def test_a_product_beside_a_wider_one_puts_its_spare_threads_to_use():
+    graph = Graph()
+    deep = graph.conv(graph.input([1, 28, 28, 64]), 64, 3)
+    shallow = graph.conv(graph.input([1, 40, 40, 16]), 16)
+
+    def groups(*outputs):
+        launches = launches_of(graph.case(*outputs), "card")
+        (launch,) = [x for x in launches if "product" in x.name]
+        return launch.groups[0]
+
+    assert groups(deep, shallow) < 0.75 * (groups(deep) + groups(shallow))

@@ -85,7 +85,7 @@ def _cores_for(root: Step, roots: Sequence[Step], schedule: Schedule, cores: int
 def kernels_for(
     roots: Sequence[Step], schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
 ) -> list[Kernel]:
-    """All get as many threads as the widest. Spare ones repeat work, so tiles are chosen again."""
+    """Unlike kernels all get the threads of the widest, so their tiles are chosen again for that."""
 
     def kernel(root: Step, device: Hardware) -> Kernel:
         if root in pairs:
@@ -94,9 +94,11 @@ def kernels_for(
         return _kernel_for(root, schedule, dataclasses.replace(device, cores=cores))
 
     kernels = [kernel(root, hardware) for root in roots]
+    if len({(x.name, x.groups) for x in kernels}) == 1:
+        return kernels
     threads = max(x.threads for x in kernels)
     wide = dataclasses.replace(hardware, least_threads=threads, most_threads=threads)
     for place, root in enumerate(roots):
-        if kernels[place].threads < threads and isinstance(schedule.heavy_step(root), Product):
+        if isinstance(schedule.heavy_step(root), Product):
             kernels[place] = kernel(root, wide)
     return kernels

@@ -71,9 +71,12 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
 
 def _outlines(sizes: Sizes, hardware: Hardware) -> list[Tile]:
     """The best ways to cover the results. With many sizes to pick from, no core need idle."""
+    shapes = [(4, 1), (5, 1), (6, 1), (7, 1), (8, 1), (4, 2), (6, 2)]
+    if hardware.least_threads > 1:  # the launch's other kernels would get its registers too
+        shapes = shapes[:1]
     outlines = [
         Tile(rows, quads, row_lanes, quad_lanes, parts=(1,), unroll=1)
-        for rows, quads in ((4, 1), (5, 1), (6, 1), (7, 1), (8, 1), (4, 2), (6, 2))
+        for rows, quads in shapes
         for row_lanes in (2, 4, 6, 8, 10, 12, 16)
         for quad_lanes in (4, 8, 12, 16)
     ]
