@@ -85,7 +85,7 @@ def _cores_for(root: Step, roots: Sequence[Step], schedule: Schedule, cores: int
 def kernels_for(
     roots: Sequence[Step], schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
 ) -> list[Kernel]:
-    """Unlike kernels all get the threads of the widest, so their tiles are chosen again for that."""
+    """Kernels that differ all get the threads of the widest, so their tiles are chosen again."""
 
     def kernel(root: Step, device: Hardware) -> Kernel:
         if root in pairs:
