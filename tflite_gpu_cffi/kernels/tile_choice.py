@@ -33,9 +33,18 @@ def _ways_to_deal(counts: Shape, most: int) -> list[Shape]:
     return list(ways.values())
 
 
+def _shared_room(hardware: Hardware) -> int:
+    """In quads. A quarter of the shared memory is left for the rows that a pair hands on."""
+    return hardware.shared_bytes * 3 // 4 // 16
+
+
 def _fits(tile: Tile, sizes: Sizes, hardware: Hardware) -> bool:
-    """A quarter of the shared memory is left for the rows that a pair hands on."""
-    return 16 * tile.shared_quads(sizes) <= hardware.shared_bytes * 3 // 4
+    return tile.shared_quads(sizes) <= _shared_room(hardware)
+
+
+def _rows_that_fit(sizes: Sizes, hardware: Hardware) -> int:
+    one_row = Tile(1, 1, 1, 1, parts=(1,), unroll=1, staged=True).shared_quads(sizes)
+    return _shared_room(hardware) // one_row
 
 
 def _direct_unroll(rows: int, quads: int) -> int:
@@ -43,10 +52,8 @@ def _direct_unroll(rows: int, quads: int) -> int:
 
 
 def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Tile]:
-    quads, most = (
-        pieces(sizes.columns, 4),
-        min(hardware.most_threads, max(hardware.least_threads, 256)),
-    )
+    quads = pieces(sizes.columns, 4)
+    most = min(hardware.most_threads, max(hardware.least_threads, 256))
     counts = term_counts(sizes)[0]
     shapes = [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2)]
     for parts in _ways_to_deal(counts, 64 if math.prod(counts) < MOST_TURNS else most):
@@ -61,6 +68,8 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
             for quad_lanes in sorted({pieces(wanted, pieces(wanted, 1 << n)) for n in range(6)}):
                 room = most // (math.prod(parts) * quad_lanes)
                 enough = power_of_two_above(pieces(sizes.rows, rows))
+                if staged:  # no more rows than shared memory holds
+                    enough = min(enough, _rows_that_fit(sizes, hardware) // rows)
                 for row_lanes in sorted({min(room // n, enough) for n in (1, 2, 4)} - {0}):
                     unroll = _direct_unroll(rows, own_quads)
                     row_lanes = 1 << row_lanes.bit_length() - 1
