@@ -6,6 +6,7 @@ import cffi
 
 from tflite_gpu_cffi.abi import address_of
 from tflite_gpu_cffi.delegate.compiler import Compiled
+from tflite_gpu_cffi.devices import egl
 
 ffi = cffi.FFI()
 ffi.cdef("""
@@ -24,7 +25,6 @@ void glBufferData(unsigned target, intptr_t size, const void *data, unsigned usa
 void glUseProgram(unsigned program), glMemoryBarrier(unsigned bits), glFinish(void);
 void glDispatchCompute(unsigned x, unsigned y, unsigned z);
 void glGenQueries(int count, unsigned *names), glDeleteQueries(int count, unsigned *names);
-void *eglGetProcAddress(const char *name);
 typedef void (*glQueryCounterEXT)(unsigned name, unsigned target);
 typedef void (*glGetQueryObjectui64vEXT)(unsigned name, unsigned what, uint64_t *value);
 """)
@@ -35,7 +35,7 @@ _CHAIN = 8  # a driver would start on a longer one early, and the GPU could then
 
 
 def _extension(name):
-    return ffi.cast(name, ffi.dlopen("libEGL.so.1").eglGetProcAddress(name.encode()))
+    return ffi.cast(name, address_of(egl.loaders()[0].eglGetProcAddress(name.encode())))
 
 
 def _contents(launch):

@@ -110,7 +110,7 @@ class Program:
             raise ClosedError("The model is closed.")
         return self._gpu
 
-    # A small model's call is mostly host time, so ``run`` takes the lock and checks only once.
+    # A small model's call is mostly host time, so ``run`` takes the lock once for all three steps.
 
     def _put(self, frame: int, arrays: Sequence[Array | Filler]) -> None:
         for tensor, (low, high) in self.limits.items():

@@ -48,13 +48,13 @@ def keeping_api() -> Iterator[None]:
 
 
 def create_context(display: CData) -> CData:
-    """A release flushes it. Without that, NVIDIA's driver can crash in ``eglMakeCurrent``."""
     egl, _ = loaders()
     config, count = ffi.new("void**"), ffi.new("int32_t*")
     wanted = [_RENDERABLE_TYPE, _ES3_BIT, _SURFACE_TYPE, 0, _NONE]
     with keeping_api():
         egl.eglBindAPI(_ES_API)
         egl.eglChooseConfig(display, wanted, config, 1, count)  # none: try without a config
+        # Keep the default flush on release: without it, NVIDIA's eglMakeCurrent can crash.
         context = egl.eglCreateContext(display, config[0], ffi.NULL, [_CLIENT_VERSION, 3, _NONE])
         if not context:
             raise NoDeviceError(

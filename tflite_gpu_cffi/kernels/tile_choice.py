@@ -54,6 +54,7 @@ def _direct_unroll(rows: int, quads: int) -> int:
 def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Tile]:
     quads = pieces(sizes.columns, 4)
     most = min(hardware.most_threads, max(hardware.least_threads, 256))
+    most_staged_rows = _rows_that_fit(sizes, hardware)
     counts = term_counts(sizes)[0]
     shapes = [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2)]
     for parts in _ways_to_deal(counts, 64 if math.prod(counts) < MOST_TURNS else most):
@@ -64,12 +65,12 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
                 or (sizes.columns % 4 and rows * own_quads > 4)
             ):
                 continue
+            enough = power_of_two_above(pieces(sizes.rows, rows))
+            if staged:
+                enough = min(enough, most_staged_rows // rows)
             wanted = pieces(quads, own_quads)
             for quad_lanes in sorted({pieces(wanted, pieces(wanted, 1 << n)) for n in range(6)}):
                 room = most // (math.prod(parts) * quad_lanes)
-                enough = power_of_two_above(pieces(sizes.rows, rows))
-                if staged:  # no more rows than shared memory holds
-                    enough = min(enough, _rows_that_fit(sizes, hardware) // rows)
                 for row_lanes in sorted({min(room // n, enough) for n in (1, 2, 4)} - {0}):
                     unroll = _direct_unroll(rows, own_quads)
                     row_lanes = 1 << row_lanes.bit_length() - 1

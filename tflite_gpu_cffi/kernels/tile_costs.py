@@ -29,10 +29,15 @@ _CHUNKED_FACTORS = {
 }
 
 
+def _rounds(sizes: Sizes, tile: Tile, hardware: Hardware) -> int:
+    """The groups that the busiest core gets."""
+    return pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
+
+
 def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
     counts, each = term_counts(sizes)
     parts, terms = tile.lanes[0], math.prod(sizes.terms)
-    rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
+    rounds = _rounds(sizes, tile, hardware)
     warps = rounds * pieces(max(tile.threads, hardware.least_threads), 32)
     turns, outputs = math.prod(counts) // parts, tile.rows * tile.quads
     registers = 24 + 4 * outputs + 2 * tile.unroll * (tile.rows + each * tile.quads)
@@ -55,14 +60,14 @@ def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
 
 def outline_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
     """For one term, however the terms are dealt out: its multiply-adds, and its loads."""
-    rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
+    rounds = _rounds(sizes, tile, hardware)
     rows, columns = tile.group_rows, 4 * tile.group_quads
     return rounds * (rows * columns / 100 + (rows + columns) / 12)
 
 
 def chunked_cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:
     parts, terms, loads = tile.lanes[0], math.prod(sizes.terms), sum(tile.chunk_loads)
-    rounds = pieces(math.prod(tile.groups_for(sizes)), hardware.cores)
+    rounds = _rounds(sizes, tile, hardware)
     threads = max(tile.threads, hardware.least_threads)
     warps = rounds * pieces(threads, 32)
     chunks, outputs = terms // (4 * tile.chunk), tile.rows * tile.quads
