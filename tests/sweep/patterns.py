@@ -110,6 +110,48 @@ def moved_rows(g, r, x):
     return g.binary("MUL", centred, g.reduce("REDUCE_MAX", centred, axes, True))
 
 
+def layer_norm(g, r, x):
+    """Along the last axis, in one of the ways that converters spell it."""
+
+    def mean(y):
+        if r.random() < 0.5:
+            return g.reduce("MEAN", y, [-1], True)
+        return g.binary("MUL", g.reduce("SUM", y, [-1], True), 1 / x.shape[-1])
+
+    way = r.choice(["centre first", "scale first", "raw moments", "rms"])
+    middle = mean(x)
+    centred = x if way == "rms" else g.binary("SUB", x, middle)
+    if way == "raw moments":
+        variance = g.binary("SUB", mean(g.op("SQUARE", [x])), g.op("SQUARE", [middle]))
+        variance = g.binary("MAXIMUM", variance, 0.0)
+    elif way == "scale first":
+        variance = mean(g.binary("SQUARED_DIFFERENCE", x, middle))
+    else:
+        variance = mean(g.binary("MUL", centred, centred))
+    variance = g.binary("ADD", variance, r.choice([1e-3, 0.5]))
+    gains, offsets = g.weights(x.shape[-1]), g.weights(x.shape[-1])
+    if way == "scale first":
+        scale = g.binary("MUL", g.op("RSQRT", [variance]), gains)
+        shift = g.binary("SUB", offsets, g.binary("MUL", middle, scale))
+        return g.binary("ADD", g.binary("MUL", x, scale), shift)
+    divide, root = r.choice([("MUL", "RSQRT"), ("DIV", "SQRT")])
+    y = g.binary(divide, centred, g.op(root, [variance]))
+    y = g.binary("MUL", y, gains) if r.random() < 0.7 else y
+    return g.binary("ADD", y, offsets) if r.random() < 0.7 else y
+
+
+def normed_layer(g, r, x):
+    """A norm and the dense layers that read it. The norm may be a residual too."""
+    length = r.choice([4, 6, 24, 64])
+    x = g.input([1, r.randint(1, 7), r.randint(1, 9), length])
+    x = r.choice([x, g.conv(x, length), g.binary("ADD", x, 3.0), depthwise(g, r, x)])
+    y = layer_norm(g, r, x)
+    z = r.choice([g.conv(y, r.choice([3, 16, 40])), fully_connected(g, r, y)])
+    if r.random() < 0.5 and z.shape[:-1] == y.shape[:-1]:
+        return g.binary("ADD", g.conv(z, y.shape[-1]), y)
+    return z
+
+
 def wide(g, r, x):
     """Layers with enough rows, terms and columns for both sides to pass through shared memory."""
     y = g.input([r.choice([1, 2]), r.randint(4, 11), r.randint(4, 9), r.choice([8, 16, 24])])
@@ -149,5 +191,5 @@ def long_chain(g, r, x):
     return x
 
 
-PATTERNS = [fusion] * 6 + [attention, wide, bottleneck] * 2
+PATTERNS = [fusion] * 6 + [attention, normed_layer, wide, bottleneck] * 2
 PATTERNS += [recurrence, channels_first, moved_rows, long_chain]

@@ -143,14 +143,27 @@ class Softmax(Step):
     length: int
 
 
+@dataclass(frozen=True)
+class Norm:
+    """A row's deviation is the root of ``epsilon`` plus its variance, or plus its mean square."""
+
+    centred: bool
+    epsilon: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Product(Step):
-    """(batch, rows, *terms) times (batch, *terms, columns padded to a multiple of 4)."""
+    """(batch, rows, *terms) times (batch, *terms, columns padded to a multiple of 4).
+
+    With a ``norm``, each sum is divided by the deviation of its left row. For a centred one, each
+    right column must add up to zero.
+    """
 
     batch: int
     rows: int
     terms: Shape
     columns: int
+    norm: Norm | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

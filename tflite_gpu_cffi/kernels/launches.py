@@ -91,9 +91,9 @@ class LaunchWriter:
     def launches(self, roots: list[Step]) -> list[Launch]:
         """One for all, unless their arrays in shared memory do not fit together."""
         launch = self.launch(roots)
-        if launch.shared_bytes <= self._hardware.shared_bytes:
+        if launch.shared_bytes <= self._hardware.shared_bytes or len(roots) == 1:
             return [launch]
-        return [self.launch([root]) for root in roots]
+        return [*self.launches(roots[:-1]), self.launch(roots[-1:])]
 
     def launch(self, roots: list[Step]) -> Launch:
         hardware, code = self._hardware, Code()

@@ -11,6 +11,7 @@ from ..graph.ops.operands import Target
 from ..graph.passes.attention import fuse_attention, spell_out_softmax, turn_long_keys
 from ..graph.passes.long_products import split_long_products
 from ..graph.passes.long_sums import split_long_sums
+from ..graph.passes.norms import fuse_norms
 from ..graph.passes.thin_products import flatten_thin_products
 from ..graph.passes.transposes import sink_transposes
 from ..graph.source import Graph
@@ -20,6 +21,7 @@ from .buffers import Buffer
 from .hardware import Hardware
 from .languages import opencl_program
 from .launches import Launch, write_launches
+from .tile_choice import gains_by_a_norm
 
 _FEW_VALUES = 1 << 10  # may as well be used across the bus
 
@@ -92,6 +94,8 @@ def list_launches(
     steps = spell_out_softmax(steps)
     if fuse:
         steps = turn_long_keys(sink_transposes(steps))
+    if fuse and hardware.cooperative:
+        steps = fuse_norms(steps, lambda step: gains_by_a_norm(step, hardware))
     if hardware.cooperative:
         steps = flatten_thin_products(split_long_sums(steps, hardware.cores))
     steps = split_long_products(steps, hardware.most_work)

@@ -14,6 +14,7 @@ from typing import Callable, List, Sequence
 
 from ..graph.source import Shape
 from ..graph.steps import Product
+from .deviations import Deviations
 from .grid import Kernel, pieces
 from .index import ZERO, Index, Term, ravel, unravel
 from .reads import Reader
@@ -40,6 +41,9 @@ class _Writer:
         self.batch, self.row_group, self.quad_group = unravel(group, tile.groups_for(step))
         self.pitch = self.terms // 4 | 1  # odd, so that rows start in different banks
         self.staged_quads = tile.group_rows * self.pitch if tile.staged else 0
+        self.deviations = step.norm and Deviations(
+            self.code, step.norm, tile.group_rows, tile.row_parts, tile.shared_quads(step)
+        )
 
     def row(self, lane: Index, place: Term) -> Index:
         tile, rows = self.tile, self.step.rows
@@ -62,6 +66,16 @@ class _Writer:
 
     def shared(self, at: Index) -> str:
         return f"quads[{self.code.text(at)}]"
+
+    def slot(self, lane: Index, place: Term) -> Index:
+        """A row's place among the group's, in shared memory."""
+        return lane + place * self.tile.row_lanes
+
+    def watch_row(self, lane: Index, place: Term, part: Index) -> None:
+        """Say that this thread is about to load a part of a left row."""
+        if self.deviations:
+            (firsts,) = self.left([self.row(lane, place)], ZERO, 4)
+            self.deviations.add_share(self.slot(lane, place), part, firsts)
 
     def stage(self, thread: Index) -> None:
         code, tile, runs = self.code, self.tile, self.terms // 4
@@ -108,6 +122,8 @@ class _Writer:
     def add_directly(self, sums: Sums, lanes: Sequence[Index]) -> None:
         code, tile, (part, row_lane, quad_lane) = self.code, self.tile, lanes
         counts, each = term_counts(self.step)
+        for place in range(tile.rows):
+            self.watch_row(row_lane, place, part)
         with contextlib.ExitStack() as loops:
             places = [
                 loops.enter_context(code.loop(count // parts, unroll)) * parts + own
@@ -117,25 +133,29 @@ class _Writer:
             ]
             first = ravel(places, counts) * each
             lefts = self._left_of_thread(row_lane, first, each)
+            if self.deviations:
+                lefts = [share.add(left) for share, left in zip(self.deviations.shares, lefts)]
             self._add(sums, lefts, lambda i, j: self.right(first + i, self.quad(quad_lane, j)))
 
+    def _share(self, thread: Index, shape: Shape) -> list[list[Index]]:
+        """A thread's places in an array that its group loads."""
+        firsts = range(0, math.prod(shape), self.tile.threads)
+        return [unravel((thread + x).at_most(math.prod(shape) - 1), shape) for x in firsts]
+
+    def _left_share(self, thread: Index) -> list[list[Index]]:
+        return self._share(thread, (self.tile.rows, self.tile.row_lanes, self.tile.chunk))
+
     def _chunk_loads(self, thread: Index, chunk: Index) -> list[tuple[Index, str]]:
-        """A thread's share of both sides of a chunk: each quad with its place in shared memory."""
+        """A thread's quads of a chunk, left ones first, each with its place in shared memory."""
         tile, loads = self.tile, []
         first, pitch = chunk * (4 * tile.chunk), tile.chunk | 1
-
-        def share(count: int, shape: Shape) -> list[list[Index]]:
-            items = (thread + turn * tile.threads for turn in range(count))
-            return [unravel(item.at_most(math.prod(shape) - 1), shape) for item in items]
-
-        lefts = share(tile.chunk_loads[0], (tile.rows, tile.row_lanes, tile.chunk))
-        for run, some in itertools.groupby(lefts, lambda item: item[2]):
+        for run, some in itertools.groupby(self._left_share(thread), lambda item: item[2]):
             slots = [(place, lane) for place, lane, _ in some]
             rows = self.left([self.row(lane, place) for place, lane in slots], first + run * 4, 4)
             for (place, lane), values in zip(slots, rows):
-                loads.append(((place * tile.row_lanes + lane) * pitch + run, quad(values)))
+                loads.append((self.slot(lane, place) * pitch + run, quad(values)))
         shape = 4 * tile.chunk, tile.quads, tile.quad_lanes
-        for term, place, lane in share(tile.chunk_loads[1], shape):
+        for term, place, lane in self._share(thread, shape):
             at = ravel([term, place, lane], shape) + tile.group_rows * pitch
             loads.append((at, self.right(first + term, self.quad(lane, place))))
         return loads
@@ -145,7 +165,11 @@ class _Writer:
         code, tile, (part, row_lane, quad_lane) = self.code, self.tile, lanes
         chunks, pitch = self.terms // (4 * tile.chunk), tile.chunk | 1
         held = [(at, code.declare("float4", x)) for at, x in self._chunk_loads(thread, ZERO)]
+        for place, lane, run in self._left_share(thread):
+            self.watch_row(lane, place, run)
         with code.loop(chunks) as chunk:
+            for share, (_, name) in zip(self.deviations.shares if self.deviations else (), held):
+                code.line(f"{name} = {quad(share.add(lanes_of(name)))};")
             for at, name in held:
                 code.line(f"{self.shared(at)} = {name};")
             # After the barrier, NVIDIA's OpenGL would put these loads off until the turn's end.
@@ -153,7 +177,7 @@ class _Writer:
             code.barrier()
             with code.loop(tile.unroll, tile.unroll) as turn:
                 run = turn * tile.lanes[0] + part
-                rows = [row_lane + place * tile.row_lanes for place in range(tile.rows)]
+                rows = [self.slot(row_lane, place) for place in range(tile.rows)]
                 lefts = [
                     lanes_of(code.declare("float4", self.shared(x * pitch + run))) for x in rows
                 ]
@@ -167,9 +191,11 @@ class _Writer:
                 code.line(f"{name} = {values};")
             code.barrier()
 
-    def finish(self, row: Index, own_quad: Index, total: str) -> None:
+    def finish(self, row_lane: Index, place: Term, own_quad: Index, total: str) -> None:
         step, reader, code = self.step, self.reader, self.code
-        start = (self.batch * step.rows + row) * step.columns
+        start = (self.batch * step.rows + self.row(row_lane, place)) * step.columns
+        if self.deviations:
+            total = self.deviations.divided(self.slot(row_lane, place), total)
         if step.columns % 4 == 0:
             reader.bind(step, start + own_quad * 4, lanes_of(total))
             reader.finish(start + own_quad * 4, 4)
@@ -199,7 +225,7 @@ class _Writer:
                     at = other * results + item + self.staged_quads
                     code.line(f"{total} += quads[{code.text(at)}];")
                 place, row_lane, quad_place, quad_lane = unravel(item, shape)
-                self.finish(self.row(row_lane, place), self.quad(quad_lane, quad_place), total)
+                self.finish(row_lane, place, self.quad(quad_lane, quad_place), total)
 
 
 def _lanes(tile: Tile, thread: Index) -> list[Index]:
@@ -227,12 +253,15 @@ def product_kernel(step: Product, tile: Tile) -> Kernel:
             writer.add_in_chunks(sums, lanes, thread)
         else:
             writer.add_directly(sums, lanes)
+        if writer.deviations:
+            writer.deviations.combine(writer.terms, thread, tile.threads)
         if tile.lanes[0] > 1:
             writer.finish_together(sums, lanes, thread)
             return
         for i, row_sums in enumerate(sums):
             for j, total in enumerate(row_sums):
-                writer.finish(writer.row(row_lane, i), writer.quad(quad_lane, j), total)
+                writer.finish(row_lane, i, writer.quad(quad_lane, j), total)
 
     groups, work = math.prod(tile.groups_for(step)), step.size * math.prod(step.terms)
-    return Kernel(f"product {tile}", groups, tile.threads, write, step.columns % 4 == 0, work)
+    name = f"product {tile}{', with a norm' if step.norm else ''}"
+    return Kernel(name, groups, tile.threads, write, step.columns % 4 == 0, work)

@@ -58,7 +58,8 @@ def _layout(first: Reduce, passes: int, hardware: Hardware) -> _Layout:
     few_and_long = hardware.cooperative and rows < hardware.cores // 2 and runs >= 4096
     most = min(hardware.most_threads, 1024 if few_and_long else 256)
     lanes = min(power_of_two_above(lanes), most)
-    teams = min(max(min(128, most) // lanes, 1), power_of_two_above(rows))
+    threads = max(min(128, most), hardware.least_threads)
+    teams = min(max(threads // lanes, 1), power_of_two_above(rows))
     return _Layout(
         first.size // first.inner, first.length, first.inner, along, across, lanes, teams
     )

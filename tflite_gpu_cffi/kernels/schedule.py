@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import heapq
 import math
-from typing import Dict, Iterable
+from typing import Callable, Dict, Iterable
 
 from ..graph.steps import (
     Apply,
@@ -130,23 +130,29 @@ class Schedule:
         return any(isinstance(x, Window) and x not in self.stored for x in steps)
 
     def _grow_tails(self) -> None:
-        """A row's first reduction goes first. Where two products meet, the later gets the sum."""
+        """A row's first reduction goes first. Where two kernels meet, the later gets the sum."""
         depths: dict[Step, int] = {}
         for step in self._users:
             before = max((depths[source] for source in step.sources), default=0)
             depths[step] = before + isinstance(step, (*_HEAVY, Window))
         heavies = [step for step in self._users if isinstance(step, _HEAVY)]
         heavies.sort(key=lambda step: (0, 0) if isinstance(step, Reduce) else (1, -depths[step]))
+        products: dict[Step, int] = {}  # the depth of the last one whose tail each step could be
+        for step in self._users:
+            before = max(map(products.__getitem__, step.sources)) if isinstance(step, Apply) else 0
+            products[step] = depths[step] if isinstance(step, Product) else before
         taken: set[Step] = set()
         for heavy in heavies:
             if heavy not in taken:
-                tail = self._tail_of(heavy, taken)
+                tail = self._tail_of(heavy, taken, lambda step: products[step] > depths[heavy])
                 taken.update(tail)
                 self._inside.update(tail[:-1])
                 self.stored.add(tail[-1])
                 self.tails[tail[-1]] = tail
 
-    def _tail_of(self, heavy: Step, taken: set[Step]) -> list[Step]:
+    def _tail_of(
+        self, heavy: Step, taken: set[Step], is_later: Callable[[Step], bool]
+    ) -> list[Step]:
         """The longest run of steps after it of which only the last is needed elsewhere."""
         tail, longest, operands = [heavy], 1, set()
         waiting: list[tuple[int, Step]] = []
@@ -158,7 +164,7 @@ class Schedule:
             operands.update(set(step.sources) - set(tail) - self._fixed)
             if step in taken or step in self._inside or len(operands) > _MOST_TAIL_OPERANDS:
                 break
-            if not _can_follow(step, heavy):
+            if not _can_follow(step, heavy) or (isinstance(heavy, Reduce) and is_later(step)):
                 break
             tail.append(step)
             if not waiting and not isinstance(step, View):
@@ -169,7 +175,7 @@ class Schedule:
         """Whether its left side is computed first, into shared memory."""
         terms = product.terms
         fits = len(terms) == 1 and terms[0] % 4 == 0 and terms[0] <= MOST_STAGED_TERMS
-        fits &= 8 * terms[0] <= self._hardware.shared_bytes
+        fits &= 8 * terms[0] <= self._hardware.shared_bytes and not product.norm
         return self._hardware.cooperative and fits and self.has_window(product.sources[0])
 
     def left_side(self, product: Product) -> Left:

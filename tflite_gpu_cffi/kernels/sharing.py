@@ -85,7 +85,10 @@ def _cores_for(root: Step, roots: Sequence[Step], schedule: Schedule, cores: int
 def kernels_for(
     roots: Sequence[Step], schedule: Schedule, pairs: Mapping[Step, Pair], hardware: Hardware
 ) -> list[Kernel]:
-    """Kernels that differ all get the threads of the widest, so their tiles are chosen again."""
+    """All get the threads of the widest, so they are laid out again.
+
+    Products that are equal and the widest stay as they are: a norm beside them needs little.
+    """
 
     def kernel(root: Step, device: Hardware) -> Kernel:
         if root in pairs:
@@ -94,11 +97,14 @@ def kernels_for(
         return _kernel_for(root, schedule, dataclasses.replace(device, cores=cores))
 
     kernels = [kernel(root, hardware) for root in roots]
-    if len({(x.name, x.groups) for x in kernels}) == 1:
-        return kernels
+    heavies = [schedule.heavy_step(root) for root in roots]
     threads = max(x.threads for x in kernels)
     wide = dataclasses.replace(hardware, least_threads=threads, most_threads=threads)
-    for place, root in enumerate(roots):
-        if isinstance(schedule.heavy_step(root), Product):
+    others = [x for x, heavy in zip(kernels, heavies) if not isinstance(heavy, Reduce)]
+    differ = len({(x.name, x.groups) for x in others}) > 1
+    for place, (root, heavy) in enumerate(zip(roots, heavies)):
+        if isinstance(heavy, Reduce):
+            kernels[place] = kernel(root, dataclasses.replace(hardware, least_threads=threads))
+        elif isinstance(heavy, Product) and (differ or kernels[place].threads < threads):
             kernels[place] = kernel(root, wide)
     return kernels

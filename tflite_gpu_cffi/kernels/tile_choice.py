@@ -19,6 +19,8 @@ from .tiles import Left, Sizes, Tile, sizes_of, term_counts
 _MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
 # A product in a pair has no chunks, and each of its groups reads all its weights.
 _MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
+# Up to these, a norm inside a product costs less than its launch: with chunks, and without.
+_MOST_NORMED_WORK, _MOST_DIRECT_NORMED_WORK = 2_000_000, 150_000
 _LAUNCH_CYCLES = 9000
 _MOST_THREADS = 512
 _OUTLINES = 40
@@ -116,6 +118,14 @@ def _gains_by_chunks(sizes: Sizes, left: Left, hardware: Hardware) -> bool:
     if left is Left.STAGED or sizes.terms[-1] % 4 or sizes.columns % 4 or sizes.rows < 16:
         return False
     return _work_for_a_core(sizes, hardware) >= _MUCH_WORK and math.prod(sizes.terms) < MOST_TURNS
+
+
+def gains_by_a_norm(product: Product, hardware: Hardware) -> bool:
+    """Whether it should work out the norm of its left side by itself."""
+    sizes = sizes_of(product)
+    has_chunks = _gains_by_chunks(sizes, Left.PLAIN, hardware)
+    most = _MOST_NORMED_WORK if has_chunks else _MOST_DIRECT_NORMED_WORK
+    return sizes.terms[-1] % 4 == 0 and _work_for_a_core(sizes, hardware) <= most
 
 
 def _cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..graph.source import Shape
-from ..graph.steps import Product
+from ..graph.steps import Norm, Product
 from .grid import divisors, pieces
 
 MOST_STAGED_TERMS = 2048
@@ -28,6 +28,7 @@ class Sizes(NamedTuple):
     rows: int
     terms: Shape
     columns: int
+    norm: Norm | None = None
 
 
 def term_counts(product: Product | Sizes) -> tuple[Shape, int]:
@@ -65,6 +66,11 @@ class Tile:
         return self.quads * self.quad_lanes
 
     @property
+    def row_parts(self) -> int:
+        """Threads that each load a part of one left row."""
+        return self.chunk or self.lanes[0]
+
+    @property
     def chunk_loads(self) -> tuple[int, int]:
         """Quads of the left side and of the right one that a thread loads for each chunk."""
         left, right = self.group_rows * self.chunk, 4 * self.chunk * self.group_quads
@@ -88,9 +94,11 @@ class Tile:
 
     def shared_quads(self, product: Product | Sizes) -> int:
         sums = self.threads * self.rows * self.quads if self.lanes[0] > 1 else 0
-        if self.chunk:
-            return max(self.group_rows * (self.chunk | 1) + 4 * self.chunk * self.group_quads, sums)
-        return sums + self.group_rows * (math.prod(product.terms) // 4 | 1) * self.staged
+        if self.staged:
+            return sums + self.group_rows * (math.prod(product.terms) // 4 | 1)
+        rows = self.group_rows * (self.row_parts | 1) if self.chunk or product.norm else 0
+        factors = self.group_rows if product.norm else 0
+        return max(rows + 4 * self.chunk * self.group_quads, sums) + factors
 
     def __str__(self) -> str:
         threads = "x".join(map(str, self.lanes))
@@ -101,4 +109,4 @@ class Tile:
 
 
 def sizes_of(product: Product) -> Sizes:
-    return Sizes(product.batch, product.rows, product.terms, product.columns)
+    return Sizes(product.batch, product.rows, product.terms, product.columns, product.norm)

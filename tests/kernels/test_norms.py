@@ -1,0 +1,83 @@
+"""A norm that its products work out by themselves: when that happens, and that it is right."""
+
+import random
+
+import numpy as np
+import pytest
+
+from ..graphs import Graph, constant
+from ..sweep.patterns import layer_norm
+from .test_fusions import launches_of
+
+WITHOUT_AND_WITH_CHUNKS = pytest.mark.parametrize("disguise", ["jetson", "eager"])
+
+
+def dense(graph, x, outputs):
+    operands = [x, graph.noise((outputs, x.shape[-1])) / 4, graph.weights(outputs)]
+    return graph.op("FULLY_CONNECTED", operands, "FullyConnected")
+
+
+def plain_norm(graph, x, axis=1, epsilon=1e-5):
+    centred = graph.binary("SUB", x, graph.reduce("MEAN", x, [axis], True))
+    variance = graph.reduce("MEAN", graph.binary("MUL", centred, centred), [axis], True)
+    return graph.binary("MUL", centred, graph.op("RSQRT", [graph.binary("ADD", variance, epsilon)]))
+
+
+def has_a_norm(case, disguise="jetson"):
+    return ["with a norm" in launch.name for launch in launches_of(case, disguise)]
+
+
+@WITHOUT_AND_WITH_CHUNKS
+@pytest.mark.parametrize("seed", range(10))
+def test_any_spelling_of_a_norm_costs_no_launch(seed, disguise):
+    graph = Graph(seed)
+    y = layer_norm(graph, random.Random(seed), graph.input([37, 48], -1, 2))
+    assert has_a_norm(graph.case(dense(graph, y, 20)), disguise) == [True]
+
+
+@WITHOUT_AND_WITH_CHUNKS
+def test_rows_that_are_flat_or_far_from_zero_or_have_an_outlier_stay_exact(disguise):
+    graph = Graph()
+    values = graph.noise([18, 1024])
+    values[0], values[1], values[2] = 0, 7, values[2] + 100
+    values[3, 0] = values[4, 1] = values[5, 2] = values[6, 500] = 1e4
+    case = graph.case(dense(graph, plain_norm(graph, graph.given(values)), 16))
+    assert has_a_norm(case, disguise) == [True]
+
+
+def test_a_norm_that_is_a_residual_too_shares_the_products_launch():
+    graph = Graph()
+    y = plain_norm(graph, graph.input([40, 64]))
+    z = graph.binary("ADD", dense(graph, graph.op("TANH", [dense(graph, y, 512)]), 64), y)
+    first, _ = launches_of(graph.case(z))
+    assert "with a norm" in first.name and "rows" in first.name
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda g, x, y: plain_norm(g, x, axis=0),
+        lambda g, x, y: g.op("RELU", [y]),
+        lambda g, x, y: g.binary("MUL", y, y),
+        lambda g, x, y: g.binary("ADD", y, x),
+        lambda g, x, y: g.binary("MUL", y, g.weights(16, 1)),
+        lambda g, x, y: g.binary("MUL", y, g.input([16])),
+        lambda g, x, y: g.binary("ADD", y, g.reduce("MEAN", x, [1], True)),
+        lambda g, x, y: g.binary("MUL", x, y.factor),
+        lambda g, x, y: g.binary("MUL", g.input([16, 16]), y.factor),
+    ],
+)
+def test_what_only_looks_like_a_norm_of_rows_is_left_alone(change):
+    graph = Graph()
+    x = graph.input([16, 16], -1, 2)
+    y = plain_norm(graph, x)
+    y.factor = graph.nodes[-1][1][1]
+    assert not any(has_a_norm(graph.case(dense(graph, change(graph, x, y), 8))))
+
+
+def test_a_sum_of_squares_with_weights_is_no_variance():
+    graph = Graph()
+    x = graph.input([16, 16])
+    squares = graph.binary("MUL", graph.binary("MUL", x, x), constant(np.linspace(1, 2, 16)))
+    y = graph.binary("MUL", x, graph.op("RSQRT", [graph.reduce("MEAN", squares, [1], True)]))
+    assert not any(has_a_norm(graph.case(dense(graph, y, 8))))
