@@ -15,7 +15,7 @@ from typing import Callable, List, Sequence
 from ..graph.source import Shape
 from ..graph.steps import Product
 from .deviations import Deviations
-from .grid import Kernel, pieces
+from .grid import Kernel, divisors, pieces
 from .index import ZERO, Index, Term, ravel, unravel
 from .reads import Reader
 from .tiles import Tile, term_counts
@@ -29,6 +29,7 @@ def lanes_of(name: str) -> list[str]:
     return [f"{name}.{lane}" for lane in "xyzw"]
 
 
+_MANY_PARTS = 16
 ZEROS = quad(["0.0f"] * 4)
 Sums = List[List[str]]  # a thread's variables, by row and by quad
 
@@ -206,6 +207,22 @@ class _Writer:
                 reader.bind(step, at, [value])
                 reader.finish(at, 1)
 
+    def _add_up_in_place(self, results: int, thread: Index) -> int:
+        """A first round for many parts, in which most threads help. Returns how many are left."""
+        code, parts = self.code, self.tile.lanes[0]
+        choices = divisors(parts, self.tile.threads // results) if parts >= _MANY_PARTS else []
+        left = min(choices, key=lambda count: count + parts // count, default=1)
+        if left == 1:
+            return parts
+        with code.when(code.is_below(thread, left * results)):
+            own = code.narrowed(thread, left * results) + self.staged_quads
+            terms = [
+                self.shared(own + first) for first in range(0, parts * results, left * results)
+            ]
+            code.line(f"{terms[0]} = {' + '.join(terms)};", statements=len(terms))
+        code.barrier()
+        return left
+
     def finish_together(self, sums: Sums, lanes: Sequence[Index], thread: Index) -> None:
         """The parts meet in shared memory, and each result is finished by one thread."""
         code, tile, (part, row_lane, quad_lane) = self.code, self.tile, lanes
@@ -216,12 +233,13 @@ class _Writer:
                 at = part * results + ravel([i, row_lane, j, quad_lane], shape) + self.staged_quads
                 code.line(f"quads[{code.text(at)}] = {total};")
         code.barrier()
+        parts = self._add_up_in_place(results, thread)
         with code.loop(pieces(results, tile.threads)) as turn:
             item = turn * tile.threads + thread
             with code.when(code.is_below(item, results)):
                 item = code.narrowed(item, results)
                 total = code.declare("float4", ZEROS)
-                with code.loop(tile.lanes[0], 8) as other:
+                with code.loop(parts, 8) as other:
                     at = other * results + item + self.staged_quads
                     code.line(f"{total} += quads[{code.text(at)}];")
                 place, row_lane, quad_place, quad_lane = unravel(item, shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import heapq
 import math
-from typing import Callable, Dict, Iterable
+from typing import Dict, Iterable
 
 from ..graph.steps import (
     Apply,
@@ -76,7 +76,10 @@ class Schedule:
         self.tails: dict[Step, list[Step]] = {}  # by the stored step: from the heavy one to it
         self._fixed: set[Step] = set()  # functions of constants alone, such as packed weights
         self._inside: set[Step] = set()  # what must stay inside the kernel that computes it
+        self._depths: dict[Step, int] = {}  # how many kernels in a row it takes to get there
+        self._product_depths: dict[Step, int] = {}  # of the last product whose tail it could be
         self._survey()
+        self._measure_depths()
         seen = graph.tensors.values() if not fuse else ()
         self._store(seen)
         # The check must be able to read these back.
@@ -99,6 +102,15 @@ class Schedule:
                 self._inside.add(step)
             elif not isinstance(step, (Input, *_HEAVY)) and self._fixed.issuperset(step.sources):
                 self._fixed.add(step)
+
+    def _measure_depths(self) -> None:
+        for step in self._users:
+            before = max((self._depths[source] for source in step.sources), default=0)
+            self._depths[step] = before + isinstance(step, (*_HEAVY, Window))
+            if isinstance(step, Apply):
+                self._product_depths[step] = max(self._product_depths[x] for x in step.sources)
+            else:
+                self._product_depths[step] = self._depths[step] if isinstance(step, Product) else 0
 
     def _is_of_scores(self, step: Step) -> bool:
         return step in self._inside and not any(isinstance(u, Window) for u in self._users[step])
@@ -131,28 +143,18 @@ class Schedule:
 
     def _grow_tails(self) -> None:
         """A row's first reduction goes first. Where two kernels meet, the later gets the sum."""
-        depths: dict[Step, int] = {}
-        for step in self._users:
-            before = max((depths[source] for source in step.sources), default=0)
-            depths[step] = before + isinstance(step, (*_HEAVY, Window))
         heavies = [step for step in self._users if isinstance(step, _HEAVY)]
-        heavies.sort(key=lambda step: (0, 0) if isinstance(step, Reduce) else (1, -depths[step]))
-        products: dict[Step, int] = {}  # the depth of the last one whose tail each step could be
-        for step in self._users:
-            before = max(map(products.__getitem__, step.sources)) if isinstance(step, Apply) else 0
-            products[step] = depths[step] if isinstance(step, Product) else before
+        heavies.sort(key=lambda x: (0, 0) if isinstance(x, Reduce) else (1, -self._depths[x]))
         taken: set[Step] = set()
         for heavy in heavies:
             if heavy not in taken:
-                tail = self._tail_of(heavy, taken, lambda step: products[step] > depths[heavy])
+                tail = self._tail_of(heavy, taken)
                 taken.update(tail)
                 self._inside.update(tail[:-1])
                 self.stored.add(tail[-1])
                 self.tails[tail[-1]] = tail
 
-    def _tail_of(
-        self, heavy: Step, taken: set[Step], is_later: Callable[[Step], bool]
-    ) -> list[Step]:
+    def _tail_of(self, heavy: Step, taken: set[Step]) -> list[Step]:
         """The longest run of steps after it of which only the last is needed elsewhere."""
         tail, longest, operands = [heavy], 1, set()
         waiting: list[tuple[int, Step]] = []
@@ -164,7 +166,8 @@ class Schedule:
             operands.update(set(step.sources) - set(tail) - self._fixed)
             if step in taken or step in self._inside or len(operands) > _MOST_TAIL_OPERANDS:
                 break
-            if not _can_follow(step, heavy) or (isinstance(heavy, Reduce) and is_later(step)):
+            waits = isinstance(heavy, Reduce) and self._product_depths[step] > self._depths[heavy]
+            if waits or not _can_follow(step, heavy):
                 break
             tail.append(step)
             if not waiting and not isinstance(step, View):
