@@ -28,5 +28,6 @@ typedef struct {
 
 int TfLiteGpuDelegateHookVersion(void);
 void TfLiteGpuDelegateSetLogger(void (*)(int, const char *));
-void TfLiteGpuDelegateStreamingCopy(char *to, const char *from, size_t bytes);
+void TfLiteGpuDelegateCopyToCard(char *to, const char *from, size_t bytes);
+void TfLiteGpuDelegateCopyFromCard(char *to, const char *from, size_t bytes);
 void TfLiteGpuDelegateUseOpenCl(void *device, void *context);

@@ -9,6 +9,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-O1 -w -ffunction-sections -fdata-sections "-ffile-prefix-map=${SOURCES}/=")
 add_compile_definitions(NDEBUG)
 
+find_package(Threads REQUIRED)
 set(ABSL_PROPAGATE_CXX_STD ON CACHE BOOL "")
 add_subdirectory("${SOURCES}/abseil" abseil EXCLUDE_FROM_ALL)
 
@@ -30,7 +31,7 @@ list(FILTER files EXCLUDE REGEX
 set(own_files src/lazy_gl.cc src/logger.cc src/opencl_choice.cc)
 if(NOT EXPORTS)
   list(FILTER files EXCLUDE REGEX "/(custom_parsers|default_selector|custom_registry)\\.cc")
-  list(APPEND own_files src/own_kernels.cc src/streaming_copy.cc)
+  list(APPEND own_files src/own_kernels.cc src/large_copies.cc)
 endif()
 list(APPEND files api.cc delegate.cc delegate_options.cc tflite_profile.cc)
 list(TRANSFORM files PREPEND "delegates/gpu/")
@@ -69,7 +70,7 @@ target_compile_definitions(tensorflowlite_gpu_delegate PRIVATE
 target_precompile_headers(tensorflowlite_gpu_delegate PRIVATE src/precompiled.h)
 target_link_libraries(tensorflowlite_gpu_delegate PRIVATE
   absl::any absl::flat_hash_map absl::flat_hash_set absl::status absl::str_format absl::strings
-  absl::time ${CMAKE_DL_LIBS})
+  absl::time Threads::Threads ${CMAKE_DL_LIBS})
 file(GENERATE OUTPUT exports.map CONTENT "{ global: TfLiteGpuDelegate${EXPORTS}*; local: *; };")
 target_link_options(tensorflowlite_gpu_delegate PRIVATE
   -s LINKER:--gc-sections LINKER:--no-undefined

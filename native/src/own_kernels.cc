@@ -17,7 +17,7 @@
 using namespace tflite::gpu;
 
 // Raise it whenever Python and this library must change together.
-extern "C" int TfLiteGpuDelegateHookVersion() { return 2; }
+extern "C" int TfLiteGpuDelegateHookVersion() { return 3; }
 
 namespace {
 constexpr char kOp[] = "TfLiteGpuKernel";

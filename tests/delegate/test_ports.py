@@ -1,7 +1,8 @@
-"""Inputs that go to a card by the library's streaming copy."""
+"""Large arrays, which the library copies to and from a card."""
 
 import ctypes
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +22,33 @@ def test_the_streaming_copy_writes_its_bytes_and_no_others(size):
     source = np.random.default_rng(0).integers(1, 256, size + 1, np.uint8)[1:]
     for start in range(65):
         memory = np.zeros(start + size + 70, np.uint8)
-        library.functions.TfLiteGpuDelegateStreamingCopy(
+        library.functions.TfLiteGpuDelegateCopyToCard(
             ffi.from_buffer(memory[start:]), ffi.from_buffer(source), size
         )
         np.testing.assert_array_equal(memory, np.pad(source, (start, 70)))
 
 
+@pytest.mark.parametrize("name", ["TfLiteGpuDelegateCopyToCard", "TfLiteGpuDelegateCopyFromCard"])
+def test_shared_copies_are_whole_when_they_return_though_threads_compete(name):
+    copy = getattr(resolve(tg.Options(force_backend="opengl"))[0].functions, name)
+
+    def copy_some(seed):
+        numbers = np.random.default_rng(seed)
+        noise = numbers.integers(1, 256, 3 << 20, np.uint8)
+        for size in (1 << 20, *numbers.integers(1 << 19, 3 << 20, 40)):
+            source, memory = noise[-size:], np.zeros(size + 6, np.uint8)
+            copy(ffi.from_buffer(memory[3:]), ffi.from_buffer(source), size)
+            assert np.array_equal(memory, np.pad(source, 3))
+
+    copy_some(0)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(copy_some, range(1, 4)))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 def test_a_large_input_arrives_whole_in_any_layout_and_in_a_batch(dtype):
     graph = Graph()
-    x = graph.given((graph.noise([301, 299]) * 1000).astype(dtype))
+    x = graph.given((graph.noise([501, 399]) * 1000).astype(dtype))
     case = graph.case(graph.op("NEG", [x], dtype=dtype))
     (frame,) = case.inputs
     frame.flags.writeable = False
@@ -59,5 +77,5 @@ def test_the_streaming_copy_does_not_slow_the_code_after_it(tmp_path):
     source.write_text(WIDE_REGISTERS_AFTER_A_COPY)
     subprocess.run(["cc", "-mxsave", "-shared", "-fPIC", source, "-o", built], check=True)
     library, _ = resolve(tg.Options(force_backend="opengl"))
-    copy = ctypes.CDLL(library.path).TfLiteGpuDelegateStreamingCopy
+    copy = ctypes.CDLL(library.path).TfLiteGpuDelegateCopyToCard
     assert ctypes.CDLL(str(built)).wide_registers(copy) == 0

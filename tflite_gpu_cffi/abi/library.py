@@ -17,7 +17,7 @@ NAME = "libtensorflowlite_gpu_delegate.so"
 PATH_VARIABLE = "TFLITE_GPU_DELEGATE_LIBRARY"
 BUNDLED = Path(__file__).resolve().parent.parent / "lib" / NAME
 
-HOOK_VERSION = 2  # as in native/src/own_kernels.cc
+HOOK_VERSION = 3  # as in native/src/own_kernels.cc
 
 _REQUIRED = ("TfLiteGpuDelegateV2Create", "TfLiteGpuDelegateV2Delete")
 _ELF_MACHINES = {3: "i686", 40: "armv7l", 62: "x86_64", 183: "aarch64", 243: "riscv64"}

@@ -64,14 +64,14 @@ class Launches(Program):
             return
 
         is_a_card = gpu.hardware.remote or gpu.context.device.memory is not None
-        copy = gpu.library.functions.TfLiteGpuDelegateStreamingCopy if is_a_card else None
+        copies = gpu.library.functions if is_a_card else None
 
         def port_for(buffer: Buffer, shape: Shape, written: bool) -> Port:
             if buffer in self._ports:  # two outputs with the same values
                 return Port(buffer, shape, self.frames, self._ports[buffer].memory)
             memory = gpu.context.host_memory(4 * buffer.words * self.frames, written)
             self._mapped.extend([memory.buffer] if memory and memory.buffer else [])
-            self._ports[buffer] = Port(buffer, shape, self.frames, memory, copy)
+            self._ports[buffer] = Port(buffer, shape, self.frames, memory, copies)
             return self._ports[buffer]
 
         self._inputs = [port_for(buffer, shape, False) for buffer, shape, _ in inputs.values()]

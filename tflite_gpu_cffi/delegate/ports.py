@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..abi import CData, ffi
@@ -10,13 +12,13 @@ from ..devices.base import HostMemory
 from ..graph.source import Array, Shape
 from ..kernels.buffers import Buffer
 
-_MANY_BYTES = 1 << 18  # from which a streaming copy pays for its call
+_MANY_BYTES = 1 << 18  # from which the library's copy pays for its call
 
 
 class Port:
     """``slots`` has a view for each frame, and ``stamps`` the word after each.
 
-    ``streaming_copy`` is the library's, for memory that only a card reads.
+    ``copies`` is the library, if a card is on the other side.
     """
 
     def __init__(
@@ -25,25 +27,33 @@ class Port:
         shape: Shape,
         frames: int,
         memory: HostMemory | None,
-        streaming_copy: CData | None = None,
+        copies: CData | None = None,
     ) -> None:
         self.memory = memory or HostMemory(np.zeros(4 * buffer.words * frames, np.uint8))
         rows = self.memory.array.reshape(frames, -1)
         values = rows.view(buffer.storage)[:, : buffer.size]
         self.slots: list[Array] = [row.reshape(shape) for row in values]
         self.stamps: Array = rows.view(np.uint32)[:, buffer.stamp_word :][:, :1]
-        self._streaming_copy = streaming_copy if self.slots[0].nbytes >= _MANY_BYTES else None
+        self._copies = copies if self.slots[0].nbytes >= _MANY_BYTES else None
 
     def write(self, frame: int, values: Array) -> None:
-        slot, copy = self.slots[frame], self._streaming_copy
+        slot, copies = self.slots[frame], self._copies
         if (
-            copy
+            copies
             and (values.dtype, values.shape) == (slot.dtype, slot.shape)
             and values.flags.c_contiguous
         ):
-            copy(ffi.from_buffer(slot), ffi.from_buffer(values), slot.nbytes)
+            copies.TfLiteGpuDelegateCopyToCard(*map(ffi.from_buffer, (slot, values)), slot.nbytes)
         else:
             slot[...] = values
+
+    def read(self, frame: int, dtype: np.dtype[Any]) -> Array:
+        slot, copies = self.slots[frame], self._copies
+        if not copies or dtype != slot.dtype:
+            return slot.astype(dtype)
+        values = np.empty(slot.shape, dtype)
+        copies.TfLiteGpuDelegateCopyFromCard(*map(ffi.from_buffer, (values, slot)), slot.nbytes)
+        return values
 
     def attach(self, tensor: CData, raw: bool) -> None:
         """With ``raw``, our patched delegate hands the bytes to the kernels as they are."""

@@ -62,8 +62,9 @@ class Program:
         self._run_numbers = itertools.count()
         self._has_run = False
         self._native = native = NativeDelegate(gpu.library.functions)
+        self._fence = opengl.Fence()
         self._lock = lock = threading.RLock()
-        clean_ups: list[Callable[[], None]] = [native.free]
+        clean_ups: list[Callable[[], None]] = [native.free, self._fence.delete]
         self._clean_ups = clean_ups
         mapped: list[int] = []
         self._mapped = mapped
@@ -127,7 +128,7 @@ class Program:
     def _invoke(self) -> None:
         self._native.invoke()
         if self._mapped:  # the delegate waits only for what it copies itself
-            opengl.wait_for_the_gpu()
+            self._fence.wait()
 
     def _execute(self, context: Context, prove: bool) -> None:
         if not self._outputs:
@@ -149,7 +150,7 @@ class Program:
         if self._guard and self._guard.slots[frame].item():
             raise NeedsCpu
         if not arrays:
-            return [port.slots[frame].astype(x) for port, x in zip(self._outputs, self._dtypes)]
+            return [port.read(frame, x) for port, x in zip(self._outputs, self._dtypes)]
         for port, array in zip(self._outputs, arrays):
             array[...] = port.slots[frame]
         return arrays

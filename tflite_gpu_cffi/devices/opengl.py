@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from ..abi import ffi, text
+from ..abi import CData, ffi, text
 from . import egl
 from .base import HostMemory, Limits
 
@@ -70,15 +70,23 @@ def dispatch_nothing(programs: Sequence[int]) -> None:
     delete_buffers([name[0]])
 
 
-def wait_for_the_gpu() -> None:
-    """As ``glFinish``, after which NVIDIA's driver takes up to 0.1 ms longer for the next run."""
-    gl = egl.loaders()[1]
-    fence = gl.glFenceSync(_COMMANDS_COMPLETE, 0)
-    try:
-        if gl.glClientWaitSync(fence, _FLUSH_FIRST, _ONE_SECOND) not in _SIGNALLED:
+class Fence:
+    """Waits as ``glFinish``, after which NVIDIA's driver takes up to 0.1 ms longer for a run."""
+
+    def __init__(self) -> None:
+        self._syncs: list[CData] = []
+
+    def wait(self) -> None:
+        gl = egl.loaders()[1]
+        sync = gl.glFenceSync(_COMMANDS_COMPLETE, 0)
+        self.delete()  # the last one, now that the host has time for that
+        self._syncs.append(sync)
+        if gl.glClientWaitSync(sync, _FLUSH_FIRST, _ONE_SECOND) not in _SIGNALLED:
             gl.glFinish()
-    finally:
-        gl.glDeleteSync(fence)
+
+    def delete(self) -> None:
+        while self._syncs:
+            egl.loaders()[1].glDeleteSync(self._syncs.pop())
 
 
 def delete_buffers(names: Sequence[int]) -> None:
