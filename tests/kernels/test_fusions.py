@@ -11,13 +11,15 @@ from tflite_gpu_cffi.kernels import sharing
 from tflite_gpu_cffi.kernels.tiles import Tile
 
 from ..faults import rewriting_driver
-from ..graphs import Graph, assert_close, ints
+from ..graphs import SAME, VALID, Graph, assert_close, ints
 from ..sweep.disguises import DISGUISES, disguised
 from ..sweep.patterns import attention, wide
 
 
-def launches_of(case, disguise="jetson"):
-    with disguised(disguise), tg.load(case.content, backend="opengl", verify=False) as model:
+def launches_of(case, disguise="jetson", packed=False):
+    with disguised(disguise, packed):
+        model = tg.load(case.content, backend="opengl", verify=False)
+    with model:
         assert_close(model(*case.inputs), case.expected)
         assert model.report.cpu_nodes == 0
         (runner,) = model._session.runners
@@ -135,7 +137,7 @@ def test_kernels_that_do_not_wait_for_each_other_share_a_launch():
 
 def test_groups_that_pass_different_barriers_fill_whole_sets_of_lanes():
     graph = Graph()
-    y = graph.conv(graph.input([1, 7, 6, 16]), 36)
+    y = graph.conv(graph.input([1, 7, 6, 20]), 36)
     assert launches_of(graph.case(y))[0].threads % 16
     (launch,) = launches_of(graph.case(y, graph.reduce("SUM", graph.input([2, 28]), [1])))
     assert launch.threads % 16 == 0
@@ -265,3 +267,18 @@ def test_few_keys_get_more_threads_with_fewer_queries_each():
     case = graph.case(graph.op("BATCH_MATMUL", [shares, v], "BatchMatMul"))
     (launch,) = [x for x in launches_of(case, "card") if "attention" in x.name]
     assert (launch.groups, launch.threads) == ((132, 1), 384)
+
+
+@pytest.mark.parametrize(
+    ("size", "outputs", "padding"), [(3, 1, SAME), (5, 3, VALID), (2, 4, SAME)]
+)
+def test_a_convolution_with_few_outputs_sums_its_columns_of_taps_apart(size, outputs, padding):
+    graph = Graph()
+    case = graph.case(graph.conv(graph.input([2, 7, 25, 8]), outputs, size, padding=padding))
+    assert kinds(case, "eager") == ["product", "window"]
+
+
+def test_windows_that_skip_pixels_keep_all_their_taps():
+    graph = Graph()
+    case = graph.case(graph.conv(graph.input([1, 7, 50, 8]), 3, 3, stride=2))
+    assert kinds(case, "eager") == ["product"]

@@ -6,7 +6,7 @@ from unittest import mock
 
 from tflite_gpu_cffi.delegate import gpu
 from tflite_gpu_cffi.graph import lowering
-from tflite_gpu_cffi.graph.passes import attention, long_sums, thin_products
+from tflite_gpu_cffi.graph.passes import attention, few_outputs, long_sums, thin_products
 from tflite_gpu_cffi.kernels import buffers, prefetch, schedule, tile_choice
 
 DISGUISES = {
@@ -20,6 +20,7 @@ _THRESHOLDS = {
     "eager": [
         (attention, "_MANY_TOKENS"),
         (buffers, "_FARTHEST_WORD"),
+        (few_outputs, "_MUCH_WORK"),
         (long_sums, "_MANY_VALUES"),
         (prefetch, "_FEWEST_WORDS"),
         (thin_products, "_FEWEST_COLUMNS"),

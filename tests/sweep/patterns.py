@@ -2,7 +2,7 @@
 
 import math
 
-from ..graphs import constant, ints
+from ..graphs import SAME, VALID, constant, ints
 from .draws import activation, broadcastable, need, partner
 from .float_ops import conv, depthwise, fully_connected, pool, transpose_conv
 from .moves import pad
@@ -161,6 +161,13 @@ def wide(g, r, x):
     return g.conv(y, r.choice([12, 16, 36, 72]), r.choice([1, 1, 3]), **activation(r))
 
 
+def few_outputs(g, r, x):
+    """The last layer of a net that makes a picture."""
+    x = g.input([r.choice([1, 2]), r.randint(1, 6), r.randint(12, 26), r.choice([3, 4, 8, 10])])
+    size = r.choice([2, 3, 5])
+    return g.conv(x, r.randint(1, 4), size, padding=r.choice([SAME, VALID]), **activation(r))
+
+
 def bottleneck(g, r, x):
     """A convolution, then one of 1x1 that reads it through arithmetic or a join."""
     channels = r.choice([4, 8, 24])
@@ -192,4 +199,4 @@ def long_chain(g, r, x):
 
 
 PATTERNS = [fusion] * 6 + [attention, normed_layer, wide, bottleneck] * 2
-PATTERNS += [recurrence, channels_first, moved_rows, long_chain]
+PATTERNS += [recurrence, few_outputs, channels_first, moved_rows, long_chain]

@@ -9,6 +9,7 @@ from typing import Collection, Iterator, Mapping, Sequence
 from ..graph.lowering import lower
 from ..graph.ops.operands import Target
 from ..graph.passes.attention import fuse_attention, spell_out_softmax, turn_long_keys
+from ..graph.passes.few_outputs import widen_few_outputs
 from ..graph.passes.long_products import split_long_products
 from ..graph.passes.long_sums import split_long_sums
 from ..graph.passes.norms import fuse_norms
@@ -95,6 +96,7 @@ def list_launches(
     if fuse:
         steps = turn_long_keys(sink_transposes(steps))
     if fuse and hardware.cooperative:
+        steps = widen_few_outputs(steps, hardware.cores)
         steps = fuse_norms(steps, lambda step: gains_by_a_norm(step, hardware))
     if hardware.cooperative:
         steps = flatten_thin_products(split_long_sums(steps, hardware.cores))
