@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ..graphs import Graph, constant
+from ..sweep.draws import packed_weights
 from ..sweep.patterns import layer_norm
 from .test_fusions import launches_of
 
@@ -17,10 +18,14 @@ def dense(graph, x, outputs):
     return graph.op("FULLY_CONNECTED", operands, "FullyConnected")
 
 
-def plain_norm(graph, x, axis=1, epsilon=1e-5):
+def centred_and_factor(graph, x, axis=1):
     centred = graph.binary("SUB", x, graph.reduce("MEAN", x, [axis], True))
     variance = graph.reduce("MEAN", graph.binary("MUL", centred, centred), [axis], True)
-    return graph.binary("MUL", centred, graph.op("RSQRT", [graph.binary("ADD", variance, epsilon)]))
+    return centred, graph.op("RSQRT", [graph.binary("ADD", variance, 1e-5)])
+
+
+def plain_norm(graph, x, axis=1):
+    return graph.binary("MUL", *centred_and_factor(graph, x, axis))
 
 
 def has_a_norm(case, disguise="jetson"):
@@ -45,6 +50,17 @@ def test_rows_that_are_flat_or_far_from_zero_or_have_an_outlier_stay_exact(disgu
     assert has_a_norm(case, disguise) == [True]
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("bits", [4, 8])
+def test_weights_stay_packed_after_a_norm(bits, seed):
+    graph, r = Graph(seed), random.Random(seed)
+    y = layer_norm(graph, r, graph.input([20, 128], -1, 2))
+    matrix = packed_weights(graph, r, (90, 128), 0, 128, bits)
+    case = graph.case(graph.op("FULLY_CONNECTED", [y, matrix, None], "FullyConnected"))
+    (launch,) = launches_of(case, "eager", packed=True)
+    assert launch.constant_bytes < 1.4 * matrix.value.size * bits / 8
+
+
 def test_a_norm_that_is_a_residual_too_shares_the_products_launch():
     graph = Graph()
     y = plain_norm(graph, graph.input([40, 64]))
@@ -60,19 +76,19 @@ def test_a_norm_that_is_a_residual_too_shares_the_products_launch():
         lambda g, x, y: g.op("RELU", [y]),
         lambda g, x, y: g.binary("MUL", y, y),
         lambda g, x, y: g.binary("ADD", y, x),
+        lambda g, x, y: g.binary("ADD", y, dense(g, g.input([16, 4]), 16)),
         lambda g, x, y: g.binary("MUL", y, g.weights(16, 1)),
         lambda g, x, y: g.binary("MUL", y, g.input([16])),
         lambda g, x, y: g.binary("ADD", y, g.reduce("MEAN", x, [1], True)),
-        lambda g, x, y: g.binary("MUL", x, y.factor),
-        lambda g, x, y: g.binary("MUL", g.input([16, 16]), y.factor),
+        lambda g, x, y: g.binary("MUL", x, centred_and_factor(g, x)[1]),
+        lambda g, x, y: g.binary("MUL", g.input([16, 16]), centred_and_factor(g, x)[1]),
     ],
 )
 def test_what_only_looks_like_a_norm_of_rows_is_left_alone(change):
     graph = Graph()
     x = graph.input([16, 16], -1, 2)
-    y = plain_norm(graph, x)
-    y.factor = graph.nodes[-1][1][1]
-    assert not any(has_a_norm(graph.case(dense(graph, change(graph, x, y), 8))))
+    y = change(graph, x, plain_norm(graph, x))
+    assert not any(has_a_norm(graph.case(dense(graph, y, 8))))
 
 
 def test_a_sum_of_squares_with_weights_is_no_variance():

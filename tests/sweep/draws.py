@@ -102,6 +102,10 @@ def weights(g, r, shape, axis, fan_in, narrowest=8):
     bits = r.choice([32, 32, 32, 32, 8, narrowest])
     if bits == 32:
         return constant(g.noise(shape) / np.sqrt(fan_in))
+    return packed_weights(g, r, shape, axis, fan_in, bits)
+
+
+def packed_weights(g, r, shape, axis, fan_in, bits):
     most = (1 << bits - 1) - 1
     stored = g.numbers.integers(-most, most, shape, np.int8, endpoint=True)
     scales = g.noise(r.choice([1, shape[axis]]), 0.5, 1) / np.float32(most * np.sqrt(fan_in))

@@ -20,6 +20,7 @@ from ..source import Array, Shape
 from ..steps import Apply, Constant, Literal, Norm, Reduce, Step, View, in_running_order
 from ..values import Value
 
+_PASSED = Apply, View, Reduce  # all that a norm is made of, beside constants
 _MOST_TERMS = 8
 _FARTHEST = 16  # steps from a norm's result to its root, and from there to its sum
 
@@ -119,6 +120,8 @@ class _Expansion:
         raise _NoNorm
 
     def _expanded(self, step: Step) -> Polynomial:
+        if step.sources and not isinstance(step, _PASSED):
+            raise _NoNorm
         operands = [self.known[source] for source in step.sources]
         if isinstance(step, Literal):
             return _sum(("", step.value))
@@ -179,7 +182,7 @@ def _normalized(result: Step, rows: int, length: int) -> Normalized:
     expansion = _Expansion(source, rows, length)
 
     def is_an_end(step: Step) -> bool:
-        return step is source or not isinstance(step, (Apply, View, Reduce))
+        return step is source or not isinstance(step, _PASSED)
 
     for step in in_running_order([result], is_an_end):
         expansion.add(step)
