@@ -8,7 +8,7 @@ import pytest
 from tflite_gpu_cffi.kernels import sharing
 from tflite_gpu_cffi.kernels.hardware import Hardware
 from tflite_gpu_cffi.kernels.tile_choice import ranked
-from tflite_gpu_cffi.kernels.tiles import Left, Sizes, sizes_of
+from tflite_gpu_cffi.kernels.tiles import Left, Sizes, Tile, sizes_of
 
 from ..graphs import Graph
 from .test_fusions import launches_of
@@ -45,7 +45,7 @@ def test_a_product_beside_a_wider_one_puts_its_spare_threads_to_use():
         (launch,) = [x for x in launches if "product" in x.name]
         return launch.groups[0]
 
-    assert groups(deep, shallow) < 0.75 * (groups(deep) + groups(shallow))
+    assert groups(deep, shallow) - groups(deep) <= groups(shallow) / 2
 
 
 @pytest.mark.parametrize("channels", [664, 2036])
@@ -57,3 +57,14 @@ def test_a_wide_depthwise_convolution_fits_before_a_narrow_one(channels):
     y = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
     (launch,) = launches_of(graph.case(graph.conv(y, 3)))
     assert "staged" in launch.name
+
+
+def test_many_parts_add_up_right_though_spare_threads_repeat_the_last_one(monkeypatch):
+    def tile(product, *_):
+        return Tile(4, 1, 1, 2, (16,), 1) if product.columns == 8 else Tile(1, 1, 32, 8, (1,), 1)
+
+    monkeypatch.setattr(sharing, "choose_tile", tile)
+    graph = Graph()
+    x = graph.input([1, 6, 6, 64])
+    (launch,) = launches_of(graph.case(graph.conv(x, 8), graph.conv(x, 32)))
+    assert "16x1x2" in launch.name and launch.threads == 256

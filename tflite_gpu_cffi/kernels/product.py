@@ -18,7 +18,7 @@ from .deviations import Deviations
 from .grid import Kernel, divisors, pieces
 from .index import ZERO, Index, Term, ravel, unravel
 from .reads import Reader
-from .tiles import Tile, term_counts
+from .tiles import MANY_PARTS, Tile, term_counts
 
 
 def quad(values: list[str]) -> str:
@@ -29,7 +29,6 @@ def lanes_of(name: str) -> list[str]:
     return [f"{name}.{lane}" for lane in "xyzw"]
 
 
-_MANY_PARTS = 16
 ZEROS = quad(["0.0f"] * 4)
 Sums = List[List[str]]  # a thread's variables, by row and by quad
 
@@ -208,17 +207,19 @@ class _Writer:
                 reader.finish(at, 1)
 
     def _add_up_in_place(self, results: int, thread: Index) -> int:
-        """A first round for many parts, in which most threads help. Returns how many are left."""
+        """A first round for many parts, in which many threads help. Returns how many are left.
+
+        The last thread does not, as a launch's spare threads repeat its work.
+        """
         code, parts = self.code, self.tile.lanes[0]
-        choices = divisors(parts, self.tile.threads // results) if parts >= _MANY_PARTS else []
+        choices = divisors(parts, (self.tile.threads - 1) // results) if parts >= MANY_PARTS else []
         left = min(choices, key=lambda count: count + parts // count, default=1)
         if left == 1:
             return parts
         with code.when(code.is_below(thread, left * results)):
             own = code.narrowed(thread, left * results) + self.staged_quads
-            terms = [
-                self.shared(own + first) for first in range(0, parts * results, left * results)
-            ]
+            firsts = range(0, parts * results, left * results)
+            terms = [self.shared(own + first) for first in firsts]
             code.line(f"{terms[0]} = {' + '.join(terms)};", statements=len(terms))
         code.barrier()
         return left

@@ -49,6 +49,8 @@ class _Layout:
 def _layout(first: Reduce, passes: int, hardware: Hardware) -> _Layout:
     along = 4 if first.inner == 1 and first.length % 4 == 0 else 1
     across = 4 if first.inner % 4 == 0 else 1
+    if hardware.cooperative and first.size <= hardware.cores and not hardware.halves:
+        across = min(across, 2)  # which gives twice as many cores a group
     rows, runs = first.size // across, first.length // along
     if hardware.cooperative:
         lanes = min(max(hardware.cores * _THREADS_FOR_A_CORE // rows, 32 * (along > 1)), runs // 2)

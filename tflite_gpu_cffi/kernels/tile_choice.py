@@ -23,6 +23,7 @@ _MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
 _MOST_NORMED_WORK, _MOST_DIRECT_NORMED_WORK = 2_000_000, 150_000
 _LAUNCH_CYCLES = 9000
 _MOST_THREADS = 512
+_MOST_PARTS = 160
 _OUTLINES = 40
 
 
@@ -55,11 +56,12 @@ def _direct_unroll(rows: int, quads: int) -> int:
 
 def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Tile]:
     quads = pieces(sizes.columns, 4)
-    most = min(hardware.most_threads, max(hardware.least_threads, 256))
+    most = min(hardware.most_threads, max(hardware.least_threads, _MOST_THREADS))
     most_staged_rows = _rows_that_fit(sizes, hardware)
     counts = term_counts(sizes)[0]
+    is_short = math.prod(counts) < MOST_TURNS
     shapes = [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2)]
-    for parts in _ways_to_deal(counts, 64 if math.prod(counts) < MOST_TURNS else most):
+    for parts in _ways_to_deal(counts, min(most, _MOST_PARTS) if is_short else most):
         for rows, own_quads in shapes:
             if (
                 rows > sizes.rows

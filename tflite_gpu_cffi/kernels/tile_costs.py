@@ -10,7 +10,7 @@ import math
 
 from .grid import pieces
 from .hardware import Hardware
-from .tiles import Left, Sizes, Tile, term_counts
+from .tiles import MANY_PARTS, Left, Sizes, Tile, term_counts
 
 _REGISTERS = 1 << 16  # of a core
 # Cycles for each count of ``chunked_cost``.
@@ -54,7 +54,8 @@ def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
     traffic = rounds * terms * (tile.group_rows + 4 * tile.group_quads) / 40
     waiting = 205 * waves * turns / min(tile.unroll, turns)
     sharing = 5 * warps * outputs * (parts > 1)
-    finishing = 10 * warps + waves * pieces(outputs, parts) * (185 + 2 * parts)
+    in_a_row = parts if parts < MANY_PARTS else 8 + 2 * math.sqrt(parts)
+    finishing = 10 * warps + waves * pieces(outputs, parts) * (185 + 2 * in_a_row)
     return arithmetic + left + right + traffic + waiting + sharing + finishing
 
 

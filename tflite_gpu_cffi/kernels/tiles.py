@@ -12,6 +12,7 @@ from ..graph.steps import Norm, Product
 from .grid import divisors, pieces
 
 MOST_STAGED_TERMS = 2048
+MANY_PARTS = 16  # of a sum, from which they are added up in two rounds
 
 
 class Left(enum.Enum):
