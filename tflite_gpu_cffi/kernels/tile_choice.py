@@ -21,7 +21,7 @@ _MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
 _MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
 # Up to these, a norm inside a product costs less than its launch: with chunks, and without.
 _MOST_NORMED_WORK, _MOST_DIRECT_NORMED_WORK = 2_000_000, 150_000
-_LAUNCH_CYCLES = 9000
+_LAUNCH_CYCLES = 11_000
 _MOST_THREADS = 512
 _MOST_PARTS = 160
 _OUTLINES = 40
