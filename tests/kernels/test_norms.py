@@ -5,7 +5,10 @@ import random
 import numpy as np
 import pytest
 
-from ..graphs import Graph, constant
+import tflite_gpu_cffi as tg
+
+from ..graphs import Graph, assert_close, constant
+from ..sweep.disguises import disguised
 from ..sweep.draws import packed_weights
 from ..sweep.patterns import layer_norm
 from .test_fusions import launches_of
@@ -48,6 +51,18 @@ def test_rows_that_are_flat_or_far_from_zero_or_have_an_outlier_stay_exact(disgu
     values[3, 0] = values[4, 1] = values[5, 2] = values[6, 500] = 1e4
     case = graph.case(dense(graph, plain_norm(graph, graph.given(values)), 16))
     assert has_a_norm(case, disguise) == [True]
+
+
+def test_halves_are_centred_as_they_are_stored():
+    graph = Graph()
+    values = graph.noise([18, 384])
+    values[:, :3] = 50
+    matrix = graph.noise((16, 384), 0.9, 1)
+    y = plain_norm(graph, graph.given(values))
+    case = graph.case(graph.op("FULLY_CONNECTED", [y, matrix, None], "FullyConnected"))
+    with disguised("jetson"):
+        with tg.load(case.content, backend="opengl", precision="fp16", verify=False) as model:
+            assert_close(model(values), case.expected, 0.01)
 
 
 @pytest.mark.parametrize("seed", range(4))

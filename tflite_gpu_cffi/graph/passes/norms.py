@@ -35,9 +35,11 @@ def _is_weights(right: Step) -> bool:
 
 
 def _values_of(weights: Step) -> Array:
-    """In the right order, in any shape."""
+    """As a kernel reads them, in the right order and in any shape."""
     if isinstance(weights, Constant):
-        return np.asarray(weights.load(), np.float32)
+        stored = np.float16 if weights.storage == "float16" else np.float32
+        with np.errstate(over="ignore"):  # the check finds what fp16 cannot hold
+            return np.asarray(weights.load(), stored).astype(np.float32, copy=False)
     if isinstance(weights, Literal):
         return np.full(weights.size, weights.value, np.float32)
     operands = [_values_of(source) for source in weights.sources]
@@ -53,7 +55,7 @@ def _with_norm(product: Product, found: Normalized) -> Step:
 
     def weighted_sums(factors: Array) -> Array:
         matrix = _values_of(right).reshape(weights.shape)
-        return np.asarray(np.einsum("t,tc->c", factors, matrix))
+        return np.asarray(np.einsum("t,tc->c", factors, matrix, dtype=np.float64))
 
     def means() -> Array:
         return weighted_sums(found.gains) / length
@@ -61,7 +63,7 @@ def _with_norm(product: Product, found: Normalized) -> Step:
     def folded() -> Array:
         matrix = _values_of(right).reshape(weights.shape) * found.gains[:, None]
         if found.norm.centred:
-            matrix -= matrix.mean(0)
+            matrix -= matrix.mean(0, np.float64).astype(np.float32)
         return matrix
 
     if isinstance(right, Constant) and right.storage == "float32":
