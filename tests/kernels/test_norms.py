@@ -61,8 +61,9 @@ def test_halves_are_centred_as_they_are_stored():
     y = plain_norm(graph, graph.given(values))
     case = graph.case(graph.op("FULLY_CONNECTED", [y, matrix, None], "FullyConnected"))
     with disguised("jetson"):
-        with tg.load(case.content, backend="opengl", precision="fp16", verify=False) as model:
-            assert_close(model(values), case.expected, 0.01)
+        model = tg.load(case.content, backend="opengl", precision="fp16", verify=False)
+    with model:
+        assert_close(model(values), case.expected, 0.01)
 
 
 @pytest.mark.parametrize("seed", range(4))
