@@ -9,7 +9,7 @@ from typing import Any, Callable, Mapping, Sequence, Union
 import numpy as np
 
 from .source import Array, Shape
-from .steps import Apply, Constant, Counter, Gather, Join, Literal, Pad, Step
+from .steps import Apply, Constant, Counter, Gather, Join, Literal, Pad, Step, View
 from .views import dense_strides, of_constant, view
 
 INT32 = -(1 << 31), (1 << 31) - 1
@@ -139,6 +139,13 @@ def apply(function: str, *operands: Operand) -> Value:
     sources = tuple((x if x.shape == shape else x.broadcast_to(shape)).step for x in values)
     integer = function in _GIVE_INTEGERS or (integer and function != "to_float")
     return Value(Apply(sources, math.prod(shape), integer, function), shape)
+
+
+def is_broadcast(step: Step, source_shape: Shape, shape: Shape) -> bool:
+    """Whether a step only repeats its source, of the one shape, to fill the other."""
+    if not (isinstance(step, View) and step.sources[0].size == math.prod(source_shape)):
+        return False
+    return repr(Value(step.sources[0], source_shape).broadcast_to(shape).step) == repr(step)
 
 
 def literal(value: float, integer: bool = False) -> Value:

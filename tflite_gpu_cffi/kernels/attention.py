@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Iterator
 
 from ..graph.steps import Attention, Scores, in_running_order
+from .code import ZEROS, lanes_of, quad
 from .functions import number
 from .grid import Kernel, divisors, pieces
 from .hardware import Hardware
 from .index import Index, ravel, unravel
-from .product import ZEROS, lanes_of, quad
 from .reads import Reader
 
 _LOWEST = number(-3.4028235e38, False)
@@ -102,11 +102,11 @@ class _Writer:
         return place.at_most(self.step.keys - 1)
 
     def query_quad(self, row: Index, run: Index) -> str:
-        return f"quads[{self.code.text(row * (self.step.depth // 4 | 1) + run)}]"
+        return self.code.shared_quad(row * (self.step.depth // 4 | 1) + run)
 
     def score_quad(self, row: Index, run: Index) -> str:
         start = self.split.queries * (self.step.depth // 4 | 1)
-        return f"quads[{self.code.text(row * (self.split.chunk | 1) + run + start)}]"
+        return self.code.shared_quad(row * (self.split.chunk | 1) + run + start)
 
     def word(self, at: Index) -> str:
         return f"words[{self.code.text(at)}]"
@@ -228,7 +228,7 @@ class _Writer:
         shape = parts, split.queries, runs
         part, rows, run = self._output_places()
         for row, own in zip(rows, sums):
-            code.line(f"quads[{code.text(ravel([part, row, run], shape))}] = {own};")
+            code.line(f"{code.shared_quad(ravel([part, row, run], shape))} = {own};")
         code.line(f"{self.word(self.thread)} = {total};")
         code.barrier()
         with code.loop(pieces(split.queries * runs, split.threads)) as turn:
@@ -236,7 +236,7 @@ class _Writer:
             row, run = unravel(item, shape[1:])
             result, divisor = code.declare("float4", ZEROS), code.declare("float", "0.0f")
             with code.loop(parts, 8) as part:
-                code.line(f"{result} += quads[{code.text(ravel([part, row, run], shape))}];")
+                code.line(f"{result} += {code.shared_quad(ravel([part, row, run], shape))};")
             with code.loop(self.strips, 8) as strip:
                 code.line(f"{divisor} += {self.word(row * self.strips + strip)};")
             code.line(f"{result} *= 1.0f / {divisor};")

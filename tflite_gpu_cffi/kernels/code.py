@@ -21,6 +21,17 @@ class _Scope:
     known: dict[object, Any] = field(default_factory=dict)
 
 
+def quad(values: list[str]) -> str:
+    return f"FLOAT4({', '.join(values)})"
+
+
+def lanes_of(name: str) -> list[str]:
+    return [f"{name}.{lane}" for lane in "xyzw"]
+
+
+ZEROS = quad(["0.0f"] * 4)
+
+
 def _indented(header: str, lines: Sequence[str]) -> list[str]:
     return [f"{header} {{".lstrip(), *(f"  {line}" for line in lines), "}"]
 
@@ -126,6 +137,9 @@ class Code:
         if total and index.constant:
             return f"({total[0]} + {index.constant})"
         return total[0] if total else str(index.constant)
+
+    def shared_quad(self, at: Index) -> str:
+        return f"quads[{self.text(at)}]"
 
     def is_below(self, index: Index, size: int) -> list[str]:
         """The conditions, if any are needed, that an index is from 0 to below ``size``."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Sequence
 
 from ..graph.steps import Norm
-from .code import Code
+from .code import ZEROS, Code, quad
 from .functions import number
 from .grid import pieces
 from .index import Index
@@ -46,9 +46,6 @@ class Deviations:
         self.shares: list[Share] = []
         self._places: list[Index] = []
 
-    def _quad(self, at: Index) -> str:
-        return f"quads[{self._code.text(at)}]"
-
     def add_share(self, row: Index, part: Index, firsts: Sequence[str]) -> None:
         self.shares.append(Share(self._code, self._norm, firsts))
         self._places.append(row * (self._parts | 1) + part)
@@ -56,19 +53,21 @@ class Deviations:
     def combine(self, length: int, thread: Index, threads: int) -> None:
         code, norm = self._code, self._norm
         for place, share in zip(self._places, self.shares):
-            code.line(f"{self._quad(place)} = FLOAT4({share.total}, {share.squares}, 0.0f, 0.0f);")
+            sums = quad([share.total, share.squares, "0.0f", "0.0f"])
+            code.line(f"{code.shared_quad(place)} = {sums};")
         code.barrier()
         with code.loop(pieces(self._rows, threads)) as turn:
             row = turn * threads + thread
             with code.when(code.is_below(row, self._rows)):
-                means = code.declare("float4", "FLOAT4(0.0f, 0.0f, 0.0f, 0.0f)")
+                means = code.declare("float4", ZEROS)
                 with code.loop(self._parts, 8) as part:
-                    code.line(f"{means} += {self._quad(row * (self._parts | 1) + part)};")
+                    code.line(f"{means} += {code.shared_quad(row * (self._parts | 1) + part)};")
                 code.line(f"{means} *= {number(1 / length, False)};")
                 variance = f"{means}.y - {means}.x * {means}.x" if norm.centred else f"{means}.y"
                 factor = f"rsqrt(fmax({variance}, 0.0f) + {number(norm.epsilon, False)})"
-                code.line(f"{self._quad(row + self._first_factor)}.x = {factor};")
+                code.line(f"{code.shared_quad(row + self._first_factor)}.x = {factor};")
         code.barrier()
 
     def divided(self, row: Index, sums: str) -> str:
-        return self._code.declare("float4", f"{sums} * {self._quad(row + self._first_factor)}.x")
+        factor = self._code.shared_quad(row + self._first_factor)
+        return self._code.declare("float4", f"{sums} * {factor}.x")

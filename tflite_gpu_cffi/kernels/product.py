@@ -14,22 +14,13 @@ from typing import Callable, List, Sequence
 
 from ..graph.source import Shape
 from ..graph.steps import Product
+from .code import ZEROS, lanes_of, quad
 from .deviations import Deviations
 from .grid import Kernel, divisors, pieces
 from .index import ZERO, Index, Term, ravel, unravel
 from .reads import Reader
 from .tiles import MANY_PARTS, Tile, term_counts
 
-
-def quad(values: list[str]) -> str:
-    return f"FLOAT4({', '.join(values)})"
-
-
-def lanes_of(name: str) -> list[str]:
-    return [f"{name}.{lane}" for lane in "xyzw"]
-
-
-ZEROS = quad(["0.0f"] * 4)
 Sums = List[List[str]]  # a thread's variables, by row and by quad
 
 
@@ -64,9 +55,6 @@ class _Writer:
         at = ((self.batch * self.terms + term) * self.quads + own_quad) * 4
         return quad(self.reader.read(self.step.sources[1], at, 4))
 
-    def shared(self, at: Index) -> str:
-        return f"quads[{self.code.text(at)}]"
-
     def slot(self, lane: Index, place: Term) -> Index:
         """A row's place among the group's, in shared memory."""
         return lane + place * self.tile.row_lanes
@@ -87,7 +75,7 @@ class _Writer:
                 )
                 own = (self.row_group * tile.group_rows + row).at_most(self.step.rows - 1)
                 (values,) = self.left([own], run * 4, 4)
-                code.line(f"{self.shared(row * self.pitch + run)} = {quad(values)};")
+                code.line(f"{code.shared_quad(row * self.pitch + run)} = {quad(values)};")
         code.barrier()
 
     def _left_of_thread(self, lane: Index, term: Index, count: int) -> list[list[str]]:
@@ -96,7 +84,7 @@ class _Writer:
             return self.left(rows, term, count)
         # As in row(), a lane past the end must repeat the last rows, and not some others.
         start = divmod(term, 4)[0] - self.row_group * self.tile.group_rows * self.pitch
-        places = [self.shared(row * self.pitch + start) for row in rows]
+        places = [self.code.shared_quad(row * self.pitch + start) for row in rows]
         return [lanes_of(self.code.declare("float4", place)) for place in places]
 
     def _add(self, sums: Sums, lefts: list[list[str]], right: Callable[[int, int], str]) -> None:
@@ -137,25 +125,25 @@ class _Writer:
                 lefts = [share.add(left) for share, left in zip(self.deviations.shares, lefts)]
             self._add(sums, lefts, lambda i, j: self.right(first + i, self.quad(quad_lane, j)))
 
-    def _share(self, thread: Index, shape: Shape) -> list[list[Index]]:
+    def _own_places(self, thread: Index, shape: Shape) -> list[list[Index]]:
         """A thread's places in an array that its group loads."""
         firsts = range(0, math.prod(shape), self.tile.threads)
         return [unravel((thread + x).at_most(math.prod(shape) - 1), shape) for x in firsts]
 
-    def _left_share(self, thread: Index) -> list[list[Index]]:
-        return self._share(thread, (self.tile.rows, self.tile.row_lanes, self.tile.chunk))
+    def _own_left_places(self, thread: Index) -> list[list[Index]]:
+        return self._own_places(thread, (self.tile.rows, self.tile.row_lanes, self.tile.chunk))
 
     def _chunk_loads(self, thread: Index, chunk: Index) -> list[tuple[Index, str]]:
         """A thread's quads of a chunk, left ones first, each with its place in shared memory."""
         tile, loads = self.tile, []
         first, pitch = chunk * (4 * tile.chunk), tile.chunk | 1
-        for run, some in itertools.groupby(self._left_share(thread), lambda item: item[2]):
+        for run, some in itertools.groupby(self._own_left_places(thread), lambda item: item[2]):
             slots = [(place, lane) for place, lane, _ in some]
             rows = self.left([self.row(lane, place) for place, lane in slots], first + run * 4, 4)
             for (place, lane), values in zip(slots, rows):
                 loads.append((self.slot(lane, place) * pitch + run, quad(values)))
         shape = 4 * tile.chunk, tile.quads, tile.quad_lanes
-        for term, place, lane in self._share(thread, shape):
+        for term, place, lane in self._own_places(thread, shape):
             at = ravel([term, place, lane], shape) + tile.group_rows * pitch
             loads.append((at, self.right(first + term, self.quad(lane, place))))
         return loads
@@ -165,13 +153,13 @@ class _Writer:
         code, tile, (part, row_lane, quad_lane) = self.code, self.tile, lanes
         chunks, pitch = self.terms // (4 * tile.chunk), tile.chunk | 1
         held = [(at, code.declare("float4", x)) for at, x in self._chunk_loads(thread, ZERO)]
-        for place, lane, run in self._left_share(thread):
+        for place, lane, run in self._own_left_places(thread):
             self.watch_row(lane, place, run)
         with code.loop(chunks) as chunk:
             for share, (_, name) in zip(self.deviations.shares if self.deviations else (), held):
                 code.line(f"{name} = {quad(share.add(lanes_of(name)))};")
             for at, name in held:
-                code.line(f"{self.shared(at)} = {name};")
+                code.line(f"{code.shared_quad(at)} = {name};")
             # After the barrier, NVIDIA's OpenGL would put these loads off until the turn's end.
             following = self._chunk_loads(thread, (chunk + 1).at_most(chunks - 1))
             code.barrier()
@@ -179,13 +167,16 @@ class _Writer:
                 run = turn * tile.lanes[0] + part
                 rows = [self.slot(row_lane, place) for place in range(tile.rows)]
                 lefts = [
-                    lanes_of(code.declare("float4", self.shared(x * pitch + run))) for x in rows
+                    lanes_of(code.declare("float4", code.shared_quad(x * pitch + run)))
+                    for x in rows
                 ]
                 start = run * (4 * tile.group_quads) + quad_lane + tile.group_rows * pitch
                 self._add(
                     sums,
                     lefts,
-                    lambda i, j: self.shared(start + i * tile.group_quads + j * tile.quad_lanes),
+                    lambda i, j: code.shared_quad(
+                        start + i * tile.group_quads + j * tile.quad_lanes
+                    ),
                 )
             for (_, name), (_, values) in zip(held, following):
                 code.line(f"{name} = {values};")
@@ -219,7 +210,7 @@ class _Writer:
         with code.when(code.is_below(thread, left * results)):
             own = code.narrowed(thread, left * results) + self.staged_quads
             firsts = range(0, parts * results, left * results)
-            terms = [self.shared(own + first) for first in firsts]
+            terms = [code.shared_quad(own + first) for first in firsts]
             code.line(f"{terms[0]} = {' + '.join(terms)};", statements=len(terms))
         code.barrier()
         return left
@@ -232,7 +223,7 @@ class _Writer:
         for i, row_sums in enumerate(sums):
             for j, total in enumerate(row_sums):
                 at = part * results + ravel([i, row_lane, j, quad_lane], shape) + self.staged_quads
-                code.line(f"quads[{code.text(at)}] = {total};")
+                code.line(f"{code.shared_quad(at)} = {total};")
         code.barrier()
         parts = self._add_up_in_place(results, thread)
         with code.loop(pieces(results, tile.threads)) as turn:
@@ -242,7 +233,7 @@ class _Writer:
                 total = code.declare("float4", ZEROS)
                 with code.loop(parts, 8) as other:
                     at = other * results + item + self.staged_quads
-                    code.line(f"{total} += quads[{code.text(at)}];")
+                    code.line(f"{total} += {code.shared_quad(at)};")
                 place, row_lane, quad_place, quad_lane = unravel(item, shape)
                 self.finish(row_lane, place, self.quad(quad_lane, quad_place), total)
 

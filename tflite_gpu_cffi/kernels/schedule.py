@@ -26,7 +26,7 @@ from ..graph.steps import (
     Window,
     in_running_order,
 )
-from ..graph.values import Value
+from ..graph.values import is_broadcast
 from .functions import SLOW
 from .hardware import Hardware
 from .tiles import MOST_STAGED_TERMS, Left
@@ -42,11 +42,8 @@ Readings = Dict[object, float]  # how often each value is computed, by who asks 
 
 def _is_spread(step: Step, first: Reduce) -> bool:
     """Whether a step repeats each result of such a reduction along its row."""
-    if not (isinstance(step, View) and step.sources[0].size == first.size):
-        return False
     outer = first.size // first.inner
-    results = Value(step.sources[0], (outer, 1, first.inner))
-    return repr(results.broadcast_to((outer, first.length, first.inner)).step) == repr(step)
+    return is_broadcast(step, (outer, 1, first.inner), (outer, first.length, first.inner))
 
 
 def _has_quads(view: View) -> bool:

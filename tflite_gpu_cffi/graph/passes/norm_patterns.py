@@ -16,9 +16,9 @@ from typing import Any, Callable, Dict
 
 import numpy as np
 
-from ..source import Array, Shape
+from ..source import Array
 from ..steps import Apply, Constant, Literal, Norm, Reduce, Step, View, in_running_order
-from ..values import Value
+from ..values import is_broadcast
 
 _PASSED = Apply, View, Reduce  # all that a norm is made of, beside constants
 _MOST_TERMS = 8
@@ -82,12 +82,6 @@ class _Expansion:
         self.known: dict[Step, Polynomial] = {source: {"x": 1.0}}
         self.norm: Norm | None = None
 
-    def _is_broadcast(self, view: View, shape: Shape) -> bool:
-        if view.sources[0].size != shape[0] * shape[1]:
-            return False
-        spread = Value(view.sources[0], shape).broadcast_to((self._rows, self._length))
-        return repr(spread.step) == repr(view)
-
     def _row_sum(self, terms: Polynomial) -> Polynomial:
         if any(term.count("x") > 2 or np.ndim(terms[term]) for term in terms):
             raise _NoNorm
@@ -133,7 +127,8 @@ class _Expansion:
             return self._row_sum(operands[0])
         if isinstance(step, View):
             is_of_columns = isinstance(step.sources[0], Constant)
-            if self._is_broadcast(step, (1, self._length) if is_of_columns else (self._rows, 1)):
+            source_shape = (1, self._length) if is_of_columns else (self._rows, 1)
+            if is_broadcast(step, source_shape, (self._rows, self._length)):
                 return operands[0]
         raise _NoNorm
 
