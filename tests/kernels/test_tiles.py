@@ -46,6 +46,8 @@ def test_a_product_beside_a_wider_one_puts_its_spare_threads_to_use():
         return launch.groups[0]
 
     assert groups(deep, shallow) - groups(deep) <= groups(shallow) / 2
+    larger = graph.conv(graph.input([1, 56, 56, 16]), 16)
+    assert groups(deep, larger) < 0.75 * (groups(deep) + groups(larger))
 
 
 @pytest.mark.parametrize("channels", [664, 2036])
