@@ -1,7 +1,9 @@
 // Copies large arrays to and from the memory that a card reads and writes. numpy's stores would
 // each fetch their line of the cache first, and Python's threads take too long to hand work over.
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <cstring>
@@ -9,15 +11,21 @@
 #include <thread>
 
 #include <pthread.h>
+#include <sys/prctl.h>
 
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
 namespace {
-constexpr size_t kPiece = 64 << 10;
-constexpr size_t kSharedBytes = 512 << 10;  // a smaller copy ends before a helper is awake
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kPiece = 32 << 10;
+constexpr size_t kSharedBytes = 128 << 10;
+constexpr size_t kWakingBytes = 512 << 10;  // a smaller copy ends before a helper is awake
 constexpr unsigned kMostHelpers = 3;
+constexpr auto kLeeway = 80us;  // before and after a copy is due, helpers look out for it
 
 using Copy = void (*)(char* to, const char* from, size_t bytes);
 
@@ -48,7 +56,33 @@ void StreamingCopy(char* to, const char* from, size_t bytes) {
   std::memcpy(to + done, from + done, bytes - done);
 }
 
-// Threads that sleep between copies. The caller takes pieces too, so it never waits for one to wake.
+// In a loop, each copy follows the one before it after much the same pause as in the last turn.
+class Rhythm {
+ public:
+  // Notes a copy that starts now. Returns when the next one is due, or a time long past.
+  Clock::time_point Note(size_t kind) {
+    const Clock::time_point now = Clock::now();
+    Pause& ended = pauses_[last_];
+    const Clock::duration length = now - start_;
+    ended.steady = std::chrono::abs(length - ended.length) < kLeeway;
+    ended.length = length;
+    start_ = now;
+    last_ = kind % pauses_.size();
+    return pauses_[last_].steady ? now + pauses_[last_].length : Clock::time_point();
+  }
+
+ private:
+  struct Pause {
+    Clock::duration length;
+    bool steady;
+  };
+  std::array<Pause, 61> pauses_{};  // after each kind of copy; kinds that collide only lose time
+  size_t last_ = 0;
+  Clock::time_point start_;
+};
+
+// Threads that sleep between copies. Waking takes as long as a copy, so they get up ahead of one
+// that is due. The caller takes pieces too, and never waits for a helper to wake.
 class Helpers {
  public:
   Helpers() {
@@ -66,11 +100,13 @@ class Helpers {
     from_ = from;
     bytes_ = bytes;
     unfinished_ = (bytes + kPiece - 1) / kPiece;
+    const Clock::time_point due = rhythm_.Note(bytes + (copy == PlainCopy));
     {
       std::lock_guard lock(sleep_);
+      due_ = due;
       untaken_ = unfinished_.load();
     }
-    has_pieces_.notify_all();
+    if (bytes >= kWakingBytes || due != Clock::time_point()) news_.notify_all();
     TakePieces();
     while (unfinished_) std::this_thread::yield();
   }
@@ -85,18 +121,31 @@ class Helpers {
     }
   }
 
+  // Returns at once around the time when a copy is due.
+  void Rest() {
+    if (std::chrono::abs(Clock::now() - due_.load()) < kLeeway) return std::this_thread::yield();
+    std::unique_lock lock(sleep_);
+    if (untaken_) return;
+    if (Clock::now() < due_.load()) {
+      news_.wait_until(lock, due_.load() - kLeeway);
+    } else {
+      news_.wait(lock);
+    }
+  }
+
   static void* Serve(void* self) {
     Helpers& helpers = *static_cast<Helpers*>(self);
+    prctl(PR_SET_TIMERSLACK, 1);  // or this thread's sleeps end 50 microseconds late
     while (true) {
-      std::unique_lock lock(helpers.sleep_);
-      helpers.has_pieces_.wait(lock, [&] { return helpers.untaken_ > 0; });
-      lock.unlock();
       helpers.TakePieces();
+      helpers.Rest();
     }
   }
 
   std::mutex turn_, sleep_;
-  std::condition_variable has_pieces_;
+  std::condition_variable news_;
+  Rhythm rhythm_;
+  std::atomic<Clock::time_point> due_{};
   std::atomic<size_t> untaken_ = 0, unfinished_ = 0;
   // The copy at hand, which stays the same while a thread has a piece of it.
   Copy copy_;

@@ -12,7 +12,11 @@ from ..devices.base import HostMemory
 from ..graph.source import Array, Shape
 from ..kernels.buffers import Buffer
 
-_MANY_BYTES = 1 << 18  # from which the library's copy pays for its call
+_MANY_BYTES = 1 << 17  # from which the library's copy pays for its call
+
+
+def _is_laid_out_like(values: Array, slot: Array) -> bool:
+    return values.dtype == slot.dtype and values.shape == slot.shape and values.flags.c_contiguous
 
 
 class Port:
@@ -38,22 +42,25 @@ class Port:
 
     def write(self, frame: int, values: Array) -> None:
         slot, copies = self.slots[frame], self._copies
-        if (
-            copies
-            and (values.dtype, values.shape) == (slot.dtype, slot.shape)
-            and values.flags.c_contiguous
-        ):
+        if copies and _is_laid_out_like(values, slot):
             copies.TfLiteGpuDelegateCopyToCard(*map(ffi.from_buffer, (slot, values)), slot.nbytes)
         else:
             slot[...] = values
 
     def read(self, frame: int, dtype: np.dtype[Any]) -> Array:
-        slot, copies = self.slots[frame], self._copies
-        if not copies or dtype != slot.dtype:
+        slot = self.slots[frame]
+        if not self._copies:
             return slot.astype(dtype)
         values = np.empty(slot.shape, dtype)
-        copies.TfLiteGpuDelegateCopyFromCard(*map(ffi.from_buffer, (values, slot)), slot.nbytes)
+        self.read_into(frame, values)
         return values
+
+    def read_into(self, frame: int, values: Array) -> None:
+        slot, copies = self.slots[frame], self._copies
+        if copies and _is_laid_out_like(values, slot):
+            copies.TfLiteGpuDelegateCopyFromCard(*map(ffi.from_buffer, (values, slot)), slot.nbytes)
+        else:
+            values[...] = slot
 
     def attach(self, tensor: CData, raw: bool) -> None:
         """With ``raw``, our patched delegate hands the bytes to the kernels as they are."""

@@ -152,7 +152,7 @@ class Program:
         if not arrays:
             return [port.read(frame, x) for port, x in zip(self._outputs, self._dtypes)]
         for port, array in zip(self._outputs, arrays):
-            array[...] = port.slots[frame]
+            port.read_into(frame, array)
         return arrays
 
     def put(self, frame: int, arrays: Sequence[Array | Filler]) -> None:

@@ -66,6 +66,13 @@ class Apply(Step):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Delivery(Apply):
+    """A copy of a large output, which the host would rather not have to convert."""
+
+    dtype: str  # the name of the numpy type that it wants
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Move(Step):
     """A step that only copies values."""
 

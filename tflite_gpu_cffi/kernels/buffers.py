@@ -15,7 +15,7 @@ from .code import Code
 from .index import Index, fixed
 from .languages import Binding
 
-_BITS = {"int4": 4, "bool": 8, "int8": 8, "uint8": 8, "int16": 16, "float16": 16}
+_BITS = {"int4": 4, "bool": 8, "int8": 8, "uint8": 8, "int16": 16, "float16": 16, "int64": 64}
 _LANES = "xyzw"
 # NVIDIA's GLSL compiler must not see large constants in an index. Its time grows with a whole
 # index, and it got a kernel wrong whose offsets were past what a float holds exactly.
@@ -55,6 +55,21 @@ def pack_constants(constants: Sequence[Constant], memory: Array) -> None:
         with np.errstate(over="ignore"):  # the check finds what fp16 cannot hold
             memory[: values.size * dtype.itemsize].view(dtype).reshape(values.shape)[...] = values
         memory = memory[4 * words_for(constant.size, constant.storage) :]
+
+
+def _as_words(values: Sequence[str], storage: str) -> list[str]:
+    if storage == "float32":
+        return [f"AS_INT({x})" for x in values]
+    if storage == "float16":
+        return [f"to_halves({x}, {y})" for x, y in zip(values[::2], values[1::2])]
+    if storage == "int32":
+        return list(values)
+    if storage == "int64":
+        return [word for x in values for word in (x, f"({x}) >> 31")]
+    bits, mask = _BITS[storage], (1 << _BITS[storage]) - 1
+    fields = [f"(TO_UINT({x}) & {mask}u) << {i * bits % 32}" for i, x in enumerate(values)]
+    firsts = range(0, len(fields), 32 // bits)
+    return [f"TO_INT({' | '.join(fields[i : i + 32 // bits])})" for i in firsts]
 
 
 class Memory:
@@ -131,14 +146,10 @@ class Memory:
         return code.let("int", f"{at_the_top} >> {32 - bits}")  # a statement, which a board counts
 
     def store(self, step: Step, at: Index, values: Sequence[str]) -> None:
-        """A buffer of halves takes only four at once."""
+        """A buffer of narrow values takes only four at once."""
         name, start, storage = self._place(step)
-        if storage == "float16":
-            words = [f"to_halves({x}, {y})" for x, y in zip(values[::2], values[1::2])]
-            at = divmod(at, 2)[0]
-        else:
-            words = [x if step.integer else f"AS_INT({x})" for x in values]
-        self._store_words(name, start + at, words)
+        first = divmod(at * _BITS.get(storage, 32), 32)[0]
+        self._store_words(name, start + first, _as_words(values, storage))
 
     def _store_words(self, name: str, first: Index, words: Sequence[str]) -> None:
         count = len(words)

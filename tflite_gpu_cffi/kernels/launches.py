@@ -10,7 +10,7 @@ from typing import Container, Mapping, Sequence
 import numpy as np
 
 from ..graph.rules import Refused, Rule
-from ..graph.steps import Constant, Input, Step, StepGraph
+from ..graph.steps import Constant, Delivery, Input, Step, StepGraph
 from .buffers import Buffer, Memory
 from .code import Code
 from .grid import Kernel, pieces
@@ -79,10 +79,13 @@ class LaunchWriter:
         return buffer
 
     def _result_buffer(self, root: Step, kernel: Kernel) -> Buffer:
-        half = self._hardware.halves and kernel.stores_quads and root not in self._outputs
-        return self._buffer(
-            root.size, "int32" if root.integer else "float16" if half else "float32"
-        )
+        if not root.integer:
+            half = self._hardware.halves and kernel.stores_quads and root not in self._outputs
+            return self._buffer(root.size, "float16" if half else "float32")
+        dtype = root.dtype if isinstance(root, Delivery) else "int32"
+        # A thread's values must go in one store. Four narrow ones make whole words.
+        fits = not kernel.stores_quads if dtype == "int64" else kernel.stores_quads
+        return self._buffer(root.size, dtype if fits else "int32")
 
     def _results(self, root: Step) -> list[Step]:
         pair = self._pairs.get(root)

@@ -15,8 +15,8 @@ from ..graph.passes.long_sums import split_long_sums
 from ..graph.passes.norms import fuse_norms
 from ..graph.passes.thin_products import flatten_thin_products
 from ..graph.passes.transposes import sink_transposes
-from ..graph.source import Graph
-from ..graph.steps import Apply, Input, Step, StepGraph
+from ..graph.source import Graph, Tensor
+from ..graph.steps import Apply, Delivery, Input, Step, StepGraph
 from .attention import choose_split
 from .buffers import Buffer
 from .hardware import Hardware
@@ -69,7 +69,7 @@ def _copy(step: Step) -> Step:
     return Apply((step,), step.size, step.integer, "copy")
 
 
-def _copy_at_the_ends(graph: StepGraph, remote: bool) -> StepGraph:
+def _copy_at_the_ends(graph: StepGraph, tensors: Mapping[int, Tensor], remote: bool) -> StepGraph:
     """An output needs a buffer of its own. One across a bus is touched only once."""
     if remote:
         graph = graph.rewritten(
@@ -80,7 +80,10 @@ def _copy_at_the_ends(graph: StepGraph, remote: bool) -> StepGraph:
     users, outputs = graph.users(), dict(graph.outputs)
     for tensor, step in outputs.items():
         # Only a plain copy is sure to write neighbouring values at once, as a bus needs.
-        if not step.sources or (remote and (users[step] or step.size > _FEW_VALUES)):
+        if remote and step.size > _FEW_VALUES:
+            dtype = str(tensors[tensor].dtype)
+            outputs[tensor] = Delivery((step,), step.size, step.integer, "copy", dtype)
+        elif not step.sources or (remote and users[step]):
             outputs[tensor] = _copy(step)
     return dataclasses.replace(graph, outputs=outputs)
 
@@ -101,5 +104,5 @@ def list_launches(
     if hardware.cooperative:
         steps = flatten_thin_products(split_long_sums(steps, hardware.cores))
     steps = split_long_products(steps, hardware.most_work)
-    steps = _copy_at_the_ends(steps, hardware.remote)
+    steps = _copy_at_the_ends(steps, graph.tensors, hardware.remote)
     return Listing(steps, *write_launches(steps, hardware, fuse), hardware)
