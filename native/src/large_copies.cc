@@ -24,8 +24,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kPiece = 32 << 10;
 constexpr size_t kSharedBytes = 128 << 10;
 constexpr size_t kWakingBytes = 512 << 10;  // a smaller copy ends before a helper is awake
-constexpr unsigned kMostHelpers = 3;
-constexpr auto kLeeway = 80us;  // before and after a copy is due, helpers look out for it
+constexpr unsigned kMostHelpers = 5;
+constexpr auto kLeeway = 60us;  // before and after a copy is due, helpers look out for it
 
 using Copy = void (*)(char* to, const char* from, size_t bytes);
 
@@ -135,6 +135,7 @@ class Helpers {
 
   static void* Serve(void* self) {
     Helpers& helpers = *static_cast<Helpers*>(self);
+    prctl(PR_SET_NAME, "tflite-gpu-copy");
     prctl(PR_SET_TIMERSLACK, 1);  // or this thread's sleeps end 50 microseconds late
     while (true) {
       helpers.TakePieces();

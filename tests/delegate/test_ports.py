@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.abi import ffi
 from tflite_gpu_cffi.proxy.gpu_delegate import resolve
 
-from ..graphs import Graph
+from ..graphs import Graph, ints
 from ..sweep.disguises import disguised
 
 
@@ -43,6 +44,46 @@ def test_shared_copies_are_whole_when_they_return_though_threads_compete(name):
     copy_some(0)
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(copy_some, range(1, 4)))
+
+
+def seconds_that_helpers_have_run():
+    threads = [
+        x.parent for x in Path("/proc/self/task").glob("*/comm") if "gpu-copy" in x.read_text()
+    ]
+    return [int((thread / "schedstat").read_text().split()[0]) / 1e9 for thread in threads]
+
+
+def test_copies_in_a_rhythm_are_whole_and_the_helpers_rest_when_it_ends():
+    copy = resolve(tg.Options(force_backend="opengl"))[0].functions.TfLiteGpuDelegateCopyFromCard
+    source, memory = np.zeros((2, 150_001), np.uint8)
+    for turn in range(1, 250):
+        source[...] = turn
+        copy(ffi.from_buffer(memory), ffi.from_buffer(source), source.size)
+        assert (memory == turn).all()
+    time.sleep(0.2)
+    before = seconds_that_helpers_have_run()
+    time.sleep(0.1)
+    assert sum(before) > 0
+    assert seconds_that_helpers_have_run() == before
+
+
+@pytest.mark.parametrize("width", [300, 301])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int64, np.bool_])
+def test_a_large_output_crosses_the_bus_in_its_own_type_where_one_store_can_do_that(dtype, width):
+    graph = Graph()
+    low, high = (0, 2) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    values = graph.numbers.integers(max(low, -(1 << 20)), min(high, 1 << 20), [7, width])
+    case = graph.case(
+        graph.op("TILE", [graph.given(values.astype(dtype)), ints([3, 1])], dtype=dtype)
+    )
+    with disguised("card"), tg.load(case.content, backend="opengl", verify=False) as model:
+        results = [model(*case.inputs), *model.map(case.inputs * 3, batch=3)]
+        (buffer,) = model._session.first.program._listing.outputs.values()
+    in_quads = width % 4 == 0
+    assert buffer.storage == (np.dtype(dtype).name if in_quads != (dtype == np.int64) else "int32")
+    for (result,) in results:
+        assert result.dtype == dtype
+        np.testing.assert_array_equal(result, case.expected[0])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
