@@ -2,6 +2,7 @@ import asyncio
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from tflite_gpu_cffi.graph.writer import ModelWriter
 from tflite_gpu_cffi.model import opening
 
 from ..conftest import script
-from ..graphs import Graph, assert_close, on_cpu, run, small_net
+from ..graphs import Graph, assert_close, ints, on_cpu, run, small_net
 
 CASE = small_net()
 X = CASE.inputs[0]
@@ -245,3 +246,31 @@ def test_tflite_runtime_with_numpy_2_gets_a_clear_message(tmp_path):
     message = script(code, status=1).stderr.splitlines()[-1]
     assert "RuntimeNotFoundError" in message
     assert "numpy<2" in message
+
+
+@pytest.mark.parametrize("tail_reads_the_input", [False, True])
+def test_an_input_that_only_the_gpu_reads_goes_past_the_interpreter(tail_reads_the_input):
+    graph = Graph()
+    x = graph.input([1, 8, 8, 4])
+    outputs = [graph.op("ROUND", [graph.op("CEIL", [graph.pool("MAX_POOL_2D", x)])])]
+    outputs += [graph.op("ROUND", [x])] if tail_reads_the_input else []
+    case = graph.case(*outputs)
+    with tg.load(case.content, backend="opengl") as model:
+        assert model.report.cpu_nodes == len(outputs)
+        adapter = model._session._adapter
+        with mock.patch.object(adapter, "set_tensor", wraps=adapter.set_tensor) as set_tensor:
+            for frame in (case.inputs[0] * 9, case.inputs[0] * -5):
+                assert_close(model(frame), on_cpu(case.content, [frame]))
+    assert set_tensor.call_count == 2 * tail_reads_the_input
+
+
+def test_an_input_that_the_gpu_cannot_take_reaches_the_interpreter_of_a_model_with_a_tail():
+    graph = Graph()
+    x = graph.given(np.int64([1, 2, 3, 4]))
+    first = graph.op(
+        "SLICE", [graph.op("NEG", [x], dtype=np.int64), ints([0]), ints([1])], dtype=np.int64
+    )
+    case = graph.case(graph.op("ROUND", [graph.op("CEIL", [graph.op("CAST", [first])])]))
+    with tg.load(case.content, backend="opengl") as model:
+        assert model.report.cpu_nodes == 1
+        assert [model(np.int64([n, 0, 0, 0]))[0] for n in (5, 1 << 40, 7)] == [-5, -(1 << 40), -7]

@@ -91,7 +91,7 @@ class Session:
         inspect: Callable[[Graph], None] | None = None,
     ) -> None:
         self.settings, self._lock = settings, threading.RLock()
-        self._direct: Program | None = None
+        self._direct: Program | None = None  # that is run with the caller's arrays
         adapter = SubgraphAdapter(_interpreter(settings, plain), settings.signature)
         self._adapter: SubgraphAdapter | None = adapter
         try:
@@ -151,25 +151,30 @@ class Session:
     def _find_shortcuts(self, all_on_gpu: bool) -> None:
         """``first`` is a partition that reads only the model's inputs, so a batch can run it.
 
-        If it is the whole model, it also runs without the interpreter's copies.
+        A call runs it past the interpreter too, where that takes fewer copies.
         """
         inputs, outputs = ([info.index for info in infos] for infos in (self.inputs, self.outputs))
         self.first: PartitionRunner | None = None
+        self.is_whole = False
         self._input_places: list[int] = []
         self._output_places: list[int] = []
-        for runner in self.runners[:1]:
-            program = runner.program
-            if program and set(program.inputs) <= set(inputs):
-                self.first, self._input_places = runner, list(map(inputs.index, program.inputs))
-                if all_on_gpu and sorted(outputs) == sorted(program.outputs):
-                    self._direct, self._output_places = (
-                        program,
-                        list(map(program.outputs.index, outputs)),
-                    )
-
-    @property
-    def is_whole(self) -> bool:
-        return self._direct is not None
+        self._only_for_first: set[int] = set()  # inputs
+        runner = next(iter(self.runners), None)
+        if not runner or not runner.program or not set(runner.program.inputs) <= set(inputs):
+            return
+        program, graph = runner.program, runner.graph
+        self.first, self._input_places = runner, list(map(inputs.index, program.inputs))
+        self.is_whole = all_on_gpu and sorted(outputs) == sorted(program.outputs)
+        if self.is_whole:
+            self._direct, self._output_places = program, list(map(program.outputs.index, outputs))
+        elif not self.has_state:
+            for_the_rest = graph.inputs_of(set(graph.nodes) - set(runner.nodes))
+            self._only_for_first = set(program.inputs) - {*for_the_rest, *outputs}
+            spared, added = (
+                sum(graph.tensors[t].size for t in tensors)
+                for tensors in (self._only_for_first, program.outputs)
+            )
+            self._direct = program if spared > added else None
 
     @property
     def runners(self) -> list[PartitionRunner]:
@@ -194,12 +199,13 @@ class Session:
     def run(self, arrays: Sequence[Array], ready: Sequence[Array] | None = None) -> list[Array]:
         """``ready`` has the outputs of ``first``, if a batch has made them."""
         program = self._direct
-        if program:
+        if program and not ready:
             try:
-                results = ready or program.run([arrays[place] for place in self._input_places])
-                return [results[place] for place in self._output_places]
+                ready = program.run([arrays[place] for place in self._input_places])
             except NeedsCpu:
-                pass
+                ready = None  # so the interpreter gets all the inputs
+        if ready and self.is_whole:
+            return [ready[place] for place in self._output_places]
         if self.settings.device:
             process.enter()
         self.settings.check_file()
@@ -210,6 +216,8 @@ class Session:
             if self.has_state:
                 self._follow_shapes(adapter, [x.shape for x in arrays])
             for info, array in zip(self.inputs, arrays):
+                if ready and info.index in self._only_for_first:
+                    continue
                 try:
                     adapter.set_tensor(info.index, array)
                 except ValueError as error:
@@ -222,7 +230,7 @@ class Session:
     def run_filled(self, fill: Filler) -> list[Array] | None:
         """With the only input written straight to the GPU's memory. None if that cannot be."""
         program = self._direct
-        if not program or program.has_guard or program.limits:
+        if not program or not self.is_whole or program.has_guard or program.limits:
             return None
         results = program.run([fill] * len(self._input_places))
         return [results[place] for place in self._output_places]
