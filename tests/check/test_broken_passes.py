@@ -61,11 +61,12 @@ BREAKS = {
     "attention": (pipeline, "fuse_attention", doubling(Attention)),
     "softmax": (pipeline, "spell_out_softmax", doubling(Reduce)),
     "transposes": (pipeline, "sink_transposes", doubling(Product)),
+    "upsampling": (pipeline, "skip_upsampling", doubling(Product)),
     "long products": (pipeline, "split_long_products", doubling(Product)),
     "turned keys": (pipeline, "turn_long_keys", doubling(Attention)),
     "long sums": (pipeline, "split_long_sums", doubling(Reduce)),
     "thin products": (pipeline, "flatten_thin_products", doubling(Product)),
-    "copies": (pipeline, "_copy_at_the_ends", doubling(Product)),
+    "copies": (pipeline, "copy_at_the_ends", doubling(Product)),
     "tails": (reads.Reader, "bind", lambda real: lambda r, s, at, xs: real(r, s, at, xs[::-1])),
     "tiles": (product, "quad", lambda real: lambda values: real(values[1:] + values[:1])),
     "grids": (

@@ -278,6 +278,70 @@ def test_a_convolution_with_few_outputs_sums_its_columns_of_taps_apart(size, out
     assert kinds(case, "eager") == ["product", "window"]
 
 
+def doubled(graph, x, factor=2):
+    size = ints([side * factor for side in x.shape[1:3]])
+    return graph.op("RESIZE_NEAREST_NEIGHBOR", [x, size], "ResizeNearestNeighbor")
+
+
+@pytest.mark.parametrize("disguise", ["eager", "board"])
+@pytest.mark.parametrize("mirror", [None, 0, 1])
+def test_a_convolution_of_a_doubled_picture_takes_four_ninths_of_the_work(mirror, disguise):
+    graph = Graph()
+    x = doubled(graph, graph.input([1, 3, 5, 8]))
+    if mirror is not None:
+        margins = ints([[0, 0], [1, 1], [1, 1], [0, 0]])
+        x = graph.op("MIRROR_PAD", [x, margins], "MirrorPad", mode=mirror)
+    y = graph.conv(x, 6, 3, padding=SAME if mirror is None else VALID)
+    products = [x for x in launches_of(graph.case(y), disguise) if "product" in x.name]
+    assert [x.work for x in products] == [y.value.size * 4 * 8]
+
+
+@pytest.mark.parametrize(("factor", "options"), [(3, {}), (2, {"stride": 2}), (2, {"groups": 2})])
+def test_other_convolutions_of_a_scaled_picture_keep_all_their_taps(factor, options):
+    graph = Graph()
+    y = graph.conv(doubled(graph, graph.input([1, 4, 4, 8]), factor), 16, 3, **options)
+    products = [x for x in launches_of(graph.case(y), "eager") if "product" in x.name]
+    assert [x.work for x in products] == [y.value.size * 9 * 8 // options.get("groups", 1)]
+
+
+def test_a_norm_is_one_launch_though_its_rows_were_shuffled():
+    graph = Graph()
+    x = graph.op("TRANSPOSE", [graph.conv(graph.input([1, 4, 6, 8]), 8), ints([0, 2, 1, 3])])
+    centred = graph.binary("SUB", x, graph.reduce("MEAN", x, [1, 2], True))
+    y = graph.binary("MUL", centred, graph.reduce("REDUCE_MAX", centred, [1, 2], True))
+    assert kinds(graph.case(graph.conv(y, 4))) == ["product", "rows", "product"]
+
+
+def test_the_place_of_a_largest_value_follows_a_shuffle():
+    graph = Graph()
+    x = graph.op("TRANSPOSE", [graph.conv(graph.input([1, 4, 6, 8]), 8), ints([0, 2, 1, 3])])
+    rows = graph.op("RESHAPE", [x, ints([24, 8])])
+    best = graph.op("ARG_MAX", [rows, ints(0)], "ArgMax", dtype=np.int32, output_type=2)
+    assert kinds(graph.case(best)) == ["product", "rows"]
+
+
+@pytest.mark.parametrize(("tokens", "copied"), [(16, False), (128, True)])
+def test_a_mask_that_is_read_very_often_crosses_the_bus_once(tokens, copied):
+    graph = Graph()
+    q, k, v = (graph.input([8, tokens, 16]) for _ in range(3))
+    scores = graph.op("BATCH_MATMUL", [q, k], "BatchMatMul", adj_y=True)
+    scores = graph.binary("ADD", scores, graph.input([tokens]))
+    shares = graph.op("SOFTMAX", [scores], "Softmax", beta=1)
+    launches = launches_of(graph.case(graph.op("BATCH_MATMUL", [shares, v], "BatchMatMul")), "card")
+    assert any(buffer.size == tokens for x in launches for buffer in x.outputs) == copied
+
+
+def test_a_norm_beside_a_product_has_fewer_groups_than_alone():
+    graph = Graph()
+    x = graph.input([1, 8, 16, 384])
+    means = graph.reduce("MEAN", x, [3])
+    (alone,) = [x for x in launches_of(graph.case(means), "card") if x.name == "rows"]
+    (product,) = [x for x in launches_of(graph.case(graph.conv(x, 256)), "card") if x.constants]
+    both = graph.case(means, graph.conv(x, 256))
+    (shared,) = [x for x in launches_of(both, "card") if "rows" in x.name]
+    assert (shared.groups[0] - product.groups[0]) * shared.threads < alone.groups[0] * alone.threads
+
+
 def test_windows_that_skip_pixels_keep_all_their_taps():
     graph = Graph()
     case = graph.case(graph.conv(graph.input([1, 7, 50, 8]), 3, 3, stride=2))

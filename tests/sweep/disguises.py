@@ -6,7 +6,13 @@ from unittest import mock
 
 from tflite_gpu_cffi.delegate import gpu
 from tflite_gpu_cffi.graph import lowering
-from tflite_gpu_cffi.graph.passes import attention, few_outputs, long_sums, thin_products
+from tflite_gpu_cffi.graph.passes import (
+    attention,
+    few_outputs,
+    long_sums,
+    thin_products,
+    upsampling,
+)
 from tflite_gpu_cffi.kernels import buffers, prefetch, schedule, tile_choice
 
 DISGUISES = {
@@ -26,8 +32,14 @@ _THRESHOLDS = {
         (thin_products, "_FEWEST_COLUMNS"),
         (thin_products, "_FEWEST_TERMS"),
         (tile_choice, "_MUCH_WORK"),
+        (upsampling, "_FEWEST_PIXELS"),
+        (upsampling, "_MUCH_WORK"),
     ],
-    "board": [(schedule, "_MANY_READINGS")],
+    "board": [
+        (schedule, "_MANY_READINGS"),
+        (upsampling, "_FEWEST_PIXELS"),
+        (upsampling, "_MUCH_WORK"),
+    ],
 }
 
 

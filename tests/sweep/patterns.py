@@ -168,6 +168,20 @@ def few_outputs(g, r, x):
     return g.conv(x, r.randint(1, 4), size, padding=r.choice([SAME, VALID]), **activation(r))
 
 
+def upsampled(g, r, x):
+    """A decoder's layer: a doubled picture, a convolution, and perhaps a mean over the pixels."""
+    x = g.input([r.choice([1, 1, 1, 2]), r.randint(1, 6), r.randint(1, 7), r.choice([3, 4, 8, 9])])
+    size = ints([side * r.choice([2, 2, 2, 2, 3]) for side in x.shape[1:3]])
+    y = g.op("RESIZE_NEAREST_NEIGHBOR", [x, size], "ResizeNearestNeighbor")
+    mirrored = r.random() < 0.5
+    if mirrored:
+        margins = ints([[0, 0], [1, 1], [1, 1], [0, 0]])
+        y = g.op("MIRROR_PAD", [y, margins], "MirrorPad", mode=r.choice([0, 1]))
+    stride, padding = r.choice([1, 1, 1, 2]), VALID if mirrored else SAME
+    y = g.conv(y, r.choice([3, 8, 20]), 3, stride, padding, **activation(r))
+    return r.choice([y, g.binary("SUB", y, g.reduce("MEAN", y, r.choice([[1, 2], [2]]), True))])
+
+
 def bottleneck(g, r, x):
     """A convolution, then one of 1x1 that reads it through arithmetic or a join."""
     channels = r.choice([4, 8, 24])
@@ -199,4 +213,4 @@ def long_chain(g, r, x):
 
 
 PATTERNS = [fusion] * 6 + [attention, normed_layer, wide, bottleneck] * 2
-PATTERNS += [recurrence, few_outputs, channels_first, moved_rows, long_chain]
+PATTERNS += [recurrence, few_outputs, upsampled, channels_first, moved_rows, long_chain]

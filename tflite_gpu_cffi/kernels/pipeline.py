@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Collection, Iterator, Mapping, Sequence
 
@@ -15,16 +14,16 @@ from ..graph.passes.long_sums import split_long_sums
 from ..graph.passes.norms import fuse_norms
 from ..graph.passes.thin_products import flatten_thin_products
 from ..graph.passes.transposes import sink_transposes
-from ..graph.source import Graph, Tensor
-from ..graph.steps import Apply, Delivery, Input, Step, StepGraph
+from ..graph.passes.upsampling import skip_upsampling
+from ..graph.source import Graph
+from ..graph.steps import Input, Step, StepGraph
 from .attention import choose_split
 from .buffers import Buffer
+from .bus import copy_at_the_ends
 from .hardware import Hardware
 from .languages import opencl_program
 from .launches import Launch, write_launches
 from .tile_choice import gains_by_a_norm
-
-_FEW_VALUES = 1 << 10  # may as well be used across the bus
 
 
 @dataclass(frozen=True)
@@ -65,29 +64,6 @@ class Listing:
             yield opencl_program({f"launch{place}": launch.source}) if is_opencl else launch.source
 
 
-def _copy(step: Step) -> Step:
-    return Apply((step,), step.size, step.integer, "copy")
-
-
-def _copy_at_the_ends(graph: StepGraph, tensors: Mapping[int, Tensor], remote: bool) -> StepGraph:
-    """An output needs a buffer of its own. One across a bus is touched only once."""
-    if remote:
-        graph = graph.rewritten(
-            lambda _, step: (
-                _copy(step) if isinstance(step, Input) and step.size > _FEW_VALUES else step
-            )
-        )
-    users, outputs = graph.users(), dict(graph.outputs)
-    for tensor, step in outputs.items():
-        # Only a plain copy is sure to write neighbouring values at once, as a bus needs.
-        if remote and step.size > _FEW_VALUES:
-            dtype = str(tensors[tensor].dtype)
-            outputs[tensor] = Delivery((step,), step.size, step.integer, "copy", dtype)
-        elif not step.sources or (remote and users[step]):
-            outputs[tensor] = _copy(step)
-    return dataclasses.replace(graph, outputs=outputs)
-
-
 def list_launches(
     graph: Graph, nodes: Collection[int], hardware: Hardware, quantized: bool, fuse: bool = True
 ) -> Listing:
@@ -97,12 +73,12 @@ def list_launches(
         steps = fuse_attention(steps, lambda step: choose_split(step, hardware) is not None)
     steps = spell_out_softmax(steps)
     if fuse:
-        steps = turn_long_keys(sink_transposes(steps))
+        steps = turn_long_keys(skip_upsampling(sink_transposes(steps), hardware.cores))
     if fuse and hardware.cooperative:
         steps = widen_few_outputs(steps, hardware.cores)
         steps = fuse_norms(steps, lambda step: gains_by_a_norm(step, hardware))
     if hardware.cooperative:
         steps = flatten_thin_products(split_long_sums(steps, hardware.cores))
     steps = split_long_products(steps, hardware.most_work)
-    steps = _copy_at_the_ends(steps, graph.tensors, hardware.remote)
+    steps = copy_at_the_ends(steps, graph.tensors, hardware.remote)
     return Listing(steps, *write_launches(steps, hardware, fuse), hardware)

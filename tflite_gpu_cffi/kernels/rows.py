@@ -53,7 +53,10 @@ def _layout(first: Reduce, passes: int, hardware: Hardware) -> _Layout:
         across = min(across, 2)  # which gives twice as many cores a group
     rows, runs = first.size // across, first.length // along
     if hardware.cooperative:
-        lanes = min(max(hardware.cores * _THREADS_FOR_A_CORE // rows, 32 * (along > 1)), runs // 2)
+        # Beside another kernel, its groups wait for the few cores that are free. So it has fewer.
+        turns = 4 if hardware.least_threads > 1 else 2
+        wanted = max(hardware.cores * _THREADS_FOR_A_CORE // rows, 32 * (along > 1))
+        lanes = min(wanted, runs // turns)
     else:
         lanes = pieces(runs, _LONGEST_ALONE) if rows < 1024 else 1
     lanes = max(lanes, pieces(runs * passes * 2, MOST_TURNS))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import heapq
 import math
-from typing import Dict, Iterable
+from typing import Iterable
 
 from ..graph.steps import (
     Apply,
@@ -27,6 +27,7 @@ from ..graph.steps import (
     in_running_order,
 )
 from ..graph.values import is_broadcast
+from .bus import Readings, is_worth_copying
 from .functions import SLOW
 from .hardware import Hardware
 from .tiles import MOST_STAGED_TERMS, Left
@@ -36,8 +37,6 @@ _LONGEST_TAIL, _MOST_TAIL_OPERANDS = 48, 4
 _LONGEST_EXPRESSION = 160
 _LAUNCH_COST = 15_000  # in operations, for each core
 _MANY_READINGS = 8  # of each value, from which a copy costs less than branches
-
-Readings = Dict[object, float]  # how often each value is computed, by who asks and from where
 
 
 def _is_spread(step: Step, first: Reduce) -> bool:
@@ -222,10 +221,13 @@ class Schedule:
             return step.runs
         return step.size / source.size if isinstance(step, (View, Gather)) else 1
 
-    def _is_worth_storing(self, step: Step, readings: float) -> bool:
+    def _is_worth_storing(self, step: Step, asked: Readings) -> bool:
+        readings = sum(asked.values())
         if readings < 1.01 or isinstance(step, Move) or not self._can_store(step):
             return False
-        if self.has_window(step) or (isinstance(step, Apply) and step.function == "copy"):
+        if isinstance(step, Apply) and step.function == "copy":
+            return is_worth_copying(step, asked)
+        if self.has_window(step):
             return True
         steps = [x for x in self.expression_of(step) if x not in self._fixed]
         cost = sum(8 if isinstance(x, Apply) and x.function in SLOW else 1 for x in steps)
@@ -235,7 +237,7 @@ class Schedule:
     def _store_what_is_read_often(self) -> None:
         asked: dict[Step, Readings] = collections.defaultdict(dict)
         for step in reversed(list(self._users)):
-            if step not in self.stored and self._is_worth_storing(step, sum(asked[step].values())):
+            if step not in self.stored and self._is_worth_storing(step, asked[step]):
                 self.stored.add(step)
             own: Readings = {step: 1} if step in self.stored else asked[step]
             # A kernel computes its heavy step once, however often its tail reads it.

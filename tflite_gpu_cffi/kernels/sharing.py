@@ -97,6 +97,8 @@ def kernels_for(
         return _kernel_for(root, schedule, dataclasses.replace(device, cores=cores))
 
     kernels = [kernel(root, hardware) for root in roots]
+    if len(roots) == 1:
+        return kernels
     heavies = [schedule.heavy_step(root) for root in roots]
     threads = max(x.threads for x in kernels)
     wide = dataclasses.replace(hardware, least_threads=threads, most_threads=threads)

@@ -30,19 +30,27 @@ def _past_function(step: Apply) -> Step:
 
 
 def _past_reduction(step: Reduce) -> Step:
-    """It can pass if the reduced values are one axis of the transpose."""
+    """It can pass if the reduced values are one axis of the transpose.
+
+    A transpose that only changes their order is dropped.
+    """
     transpose = _transposed_result(step.sources[0])
     if transpose is None:
         return step
     # Split where the reduced values start and end, as rows that move whole share their axis.
+    span = step.inner * step.length
     walk = list(zip(transpose.shape, dense_strides(transpose.shape)))
-    axes = split_at(walk, [step.inner, step.inner * step.length])
-    if (step.length, step.inner) not in axes:
-        return step
+    axes = split_at(walk, [step.inner, span])
     sources = {}  # each axis's stride in the transpose's source, by its stride in the result
     for _, own in axes:
         whole = next(place for place, (_, stride) in enumerate(walk) if stride <= own)
         sources[own] = transpose.strides[whole] * own // walk[whole][1]
+    moved = [(size, own) for size, own in axes if sources[own] != own]
+    within_rows = all(own % step.inner == 0 and span % (own * size) == 0 for size, own in moved)
+    if within_rows and not step.function.startswith("arg"):
+        return step.rebuilt(transpose.sources)
+    if (step.length, step.inner) not in axes:
+        return step
     inner = sources.pop(step.inner)
     reduced = dataclasses.replace(step, sources=transpose.sources, inner=inner)
     shape = [size for size, own in axes if own in sources]
