@@ -62,6 +62,7 @@ BREAKS = {
     "softmax": (pipeline, "spell_out_softmax", doubling(Reduce)),
     "transposes": (pipeline, "sink_transposes", doubling(Product)),
     "upsampling": (pipeline, "skip_upsampling", doubling(Product)),
+    "weighted sums": (pipeline, "sum_single_columns", doubling(Product)),
     "long products": (pipeline, "split_long_products", doubling(Product)),
     "turned keys": (pipeline, "turn_long_keys", doubling(Attention)),
     "long sums": (pipeline, "split_long_sums", doubling(Reduce)),

@@ -193,6 +193,37 @@ def test_a_long_sum_with_few_results_gets_two_stages():
     assert kinds(case, "board").count("rows") == 1
 
 
+@pytest.mark.parametrize(("height", "launches"), [(128, 2), (127, 4)])
+@pytest.mark.parametrize("spelling", ["MUL", "SQUARED_DIFFERENCE"])
+def test_a_long_variance_does_not_wait_for_its_mean(spelling, height, launches):
+    graph = Graph()
+    slope = np.linspace(100, 103, height, dtype=np.float32)[:, None, None]
+    x = graph.given(graph.noise([1, height, 101, 32]) + slope)
+    middle = graph.reduce("MEAN", x, [1, 2], True)
+    centred = graph.binary("SUB", x, middle)
+    operands = (centred, centred) if spelling == "MUL" else (x, middle)
+    case = graph.case(graph.reduce("MEAN", graph.binary(spelling, *operands), [1, 2]))
+    case.expected[0] = x.value.astype(float).var((1, 2)).astype(np.float32)
+    assert kinds(case, "card").count("rows") == launches
+
+
+@pytest.mark.parametrize("centre", ["of another", "twice the mean", "largest"])
+def test_squares_around_another_value_than_the_mean_stay_as_they_are(centre):
+    graph = Graph()
+    x, other = graph.input([1, 128, 2], 1, 2), graph.input([1, 128, 2])
+    op = "REDUCE_MAX" if centre == "largest" else "SUM"
+    total = graph.reduce(op, other if centre == "of another" else x, [1], True)
+    middle = graph.binary("MUL", total, (2 if centre == "twice the mean" else 1) / 128)
+    case = graph.case(graph.reduce("SUM", graph.binary("SQUARED_DIFFERENCE", x, middle), [1]))
+    assert kinds(case, "eager").count("rows") == 4
+
+
+def test_a_softmax_and_the_weighted_sum_of_its_bins_are_one_launch():
+    graph = Graph()
+    shares = graph.op("SOFTMAX", [graph.input([1, 4, 9, 16])], "Softmax", beta=1)
+    assert kinds(graph.case(graph.conv(shares, 1))) == ["rows"]
+
+
 def test_a_product_does_not_store_across_the_bus():
     graph = Graph()
     case = graph.case(graph.conv(graph.input([1, 16, 16, 4]), 39))

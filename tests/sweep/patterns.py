@@ -168,6 +168,19 @@ def few_outputs(g, r, x):
     return g.conv(x, r.randint(1, 4), size, padding=r.choice([SAME, VALID]), **activation(r))
 
 
+def instance_norm(g, r, x):
+    """Over the pixels, which may come in whole stages of a long sum."""
+    x = g.input(
+        [r.choice([1, 2]), r.choice([8, 16, 5]), r.choice([8, 24]), r.choice([1, 3])], -1, 3
+    )
+    x = r.choice([x, g.conv(x, r.choice([2, 4]))])
+    middle = g.reduce("MEAN", x, [1, 2], True)
+    centred = g.binary("SUB", x, middle)
+    squares = r.choice([g.op("SQUARE", [centred]), g.binary("SQUARED_DIFFERENCE", x, middle)])
+    variance = g.binary("ADD", g.reduce("MEAN", squares, [1, 2], True), 1e-3)
+    return g.binary("MUL", centred, g.op("RSQRT", [variance]))
+
+
 def upsampled(g, r, x):
     """A decoder's layer: a doubled picture, a convolution, and perhaps a mean over the pixels."""
     x = g.input([r.choice([1, 1, 1, 2]), r.randint(1, 6), r.randint(1, 7), r.choice([3, 4, 8, 9])])
@@ -213,4 +226,5 @@ def long_chain(g, r, x):
 
 
 PATTERNS = [fusion] * 6 + [attention, normed_layer, wide, bottleneck] * 2
-PATTERNS += [recurrence, few_outputs, upsampled, channels_first, moved_rows, long_chain]
+PATTERNS += [recurrence, few_outputs, upsampled, instance_norm]
+PATTERNS += [channels_first, moved_rows, long_chain]

@@ -15,6 +15,7 @@ from ..graph.passes.norms import fuse_norms
 from ..graph.passes.thin_products import flatten_thin_products
 from ..graph.passes.transposes import sink_transposes
 from ..graph.passes.upsampling import skip_upsampling
+from ..graph.passes.weighted_sums import sum_single_columns
 from ..graph.source import Graph
 from ..graph.steps import Input, Step, StepGraph
 from .attention import choose_split
@@ -71,6 +72,7 @@ def list_launches(
     steps = lower(graph, nodes, Target(quantized, hardware.halves))
     if fuse and hardware.cooperative:
         steps = fuse_attention(steps, lambda step: choose_split(step, hardware) is not None)
+        steps = sum_single_columns(steps)
     steps = spell_out_softmax(steps)
     if fuse:
         steps = turn_long_keys(skip_upsampling(sink_transposes(steps), hardware.cores))

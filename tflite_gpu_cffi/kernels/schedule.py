@@ -229,6 +229,12 @@ class Schedule:
             return is_worth_copying(step, asked)
         if self.has_window(step):
             return True
+        if (
+            isinstance(step, Gather)
+            and step.sources[1] in self._fixed
+            and self._hardware.cooperative
+        ):
+            return False  # as good as a move
         steps = [x for x in self.expression_of(step) if x not in self._fixed]
         cost = sum(8 if isinstance(x, Apply) and x.function in SLOW else 1 for x in steps)
         saved = (readings - 1) * (cost - 1) - 4
