@@ -5,6 +5,7 @@ import pytest
 
 import tflite_gpu_cffi as tg
 
+from ..conftest import script
 from ..graphs import WAYS_IN, Graph, assert_close, constant, on_cpu, open_by
 
 
@@ -56,6 +57,22 @@ def test_a_division_by_zero_gives_the_cpus_error(backend):
     assert model(np.int32([7, -7]), np.int32([2, 2]))[0].tolist() == [3, -4]
     with pytest.raises(tg.ModelError, match="Division by 0"):
         model(np.int32([7, -7]), np.int32([2, 0]))
+
+
+def test_a_zero_divisor_ends_the_process_neither_in_the_check_nor_in_a_call():
+    script("""
+        graph = Graph()
+        given = [graph.given(np.full(20, value, np.int32)) for value in (-7, 2)]
+        case = graph.case(graph.op("DIV", given, "Div", dtype=np.int32))
+        with tg.load(case.content, backend=backend) as model:
+            assert model.report.gpu_nodes == 1
+            try:
+                model(case.inputs[0], np.arange(20, dtype=np.int32))
+                sys.exit("no error")
+            except tg.ModelError as error:
+                assert "Division by 0" in str(error)
+            assert (model(*case.inputs)[0] == -3).all()
+    """)
 
 
 def test_a_float_that_no_integer_holds_is_cast_as_on_the_cpu(backend):

@@ -12,6 +12,7 @@ from typing import Collection, Iterator, Mapping, Protocol, Sequence
 import numpy as np
 
 from ..abi.sandbox import KernelFailure
+from ..errors import ModelError
 from ..graph.ops.table import OPS, is_dynamic_range, weights_beside_floats
 from ..graph.source import Array, Graph, Node
 from .accuracy import difference
@@ -49,7 +50,17 @@ class Reference:
     def _run(self, node: Node, values: Values, as_floats: Collection[int] = ()) -> list[Array]:
         if node.op == "DEPTHWISE_CONV_2D" and self._is_too_deep(node, as_floats):
             return [self._depthwise_in_parts(node, values, as_floats)]
+        if node.op == "DIV":
+            self._check_divisor(node, values)
         return self.cpu.run(self.graph, node, values, as_floats, self._quiet)
+
+    def _check_divisor(self, node: Node, values: Values) -> None:
+        """tflite-runtime's kernel for integers would end the process."""
+        index = node.inputs[1]
+        divisor = values[index] if index in values else self.graph.tensors[index].stored()
+        if divisor.dtype == np.int32 and not divisor.all():
+            message = f"Node {node.index} (DIV) cannot run: Division by 0."
+            raise KernelFailure if self._quiet else ModelError(message)
 
     def _floats(self, constant: int) -> Array:
         tensor = self.graph.tensors[constant]
