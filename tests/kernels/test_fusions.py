@@ -135,6 +135,17 @@ def test_kernels_that_do_not_wait_for_each_other_share_a_launch():
     assert launch.name.count("product") == 2
 
 
+def test_a_kernel_that_finds_no_room_joins_a_later_launch_before_it_is_needed():
+    graph = Graph()
+    q, k, v = (graph.input([2, 16, 8]) for _ in range(3))
+    scores = graph.op("BATCH_MATMUL", [q, k], "BatchMatMul", adj_y=True)
+    shares = graph.op("SOFTMAX", [scores], "Softmax", beta=1)
+    totals = graph.reduce("SUM", graph.op("BATCH_MATMUL", [shares, v], "BatchMatMul"), [1])
+    y = graph.binary("MUL", graph.reduce("SUM", totals, [0]), graph.reduce("REDUCE_MAX", q, [0, 1]))
+    names = [launch.name for launch in launches_of(graph.case(y))]
+    assert names[1:] == ["rows | rows", "rows"]
+
+
 def test_groups_that_pass_different_barriers_fill_whole_sets_of_lanes():
     graph = Graph()
     y = graph.conv(graph.input([1, 7, 6, 20]), 36)
@@ -227,7 +238,7 @@ def test_a_softmax_and_the_weighted_sum_of_its_bins_are_one_launch():
 def test_a_product_does_not_store_across_the_bus():
     graph = Graph()
     case = graph.case(graph.conv(graph.input([1, 16, 16, 4]), 39))
-    assert kinds(case, "card") == ["product", "expression"]
+    assert kinds(case, "card")[-2:] == ["product", "expression"]
 
 
 @pytest.mark.parametrize(("size", "copies"), [(9, 0), (65, 1)])
@@ -351,15 +362,31 @@ def test_the_place_of_a_largest_value_follows_a_shuffle():
     assert kinds(graph.case(best)) == ["product", "rows"]
 
 
-@pytest.mark.parametrize(("tokens", "copied"), [(16, False), (128, True)])
-def test_a_mask_that_is_read_very_often_crosses_the_bus_once(tokens, copied):
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("tokens", [16, 128])
+def test_only_the_first_launch_reads_a_mask_across_the_bus(tokens, scaled):
     graph = Graph()
     q, k, v = (graph.input([8, tokens, 16]) for _ in range(3))
     scores = graph.op("BATCH_MATMUL", [q, k], "BatchMatMul", adj_y=True)
-    scores = graph.binary("ADD", scores, graph.input([tokens]))
+    mask = graph.input([tokens])
+    scores = graph.binary("ADD", scores, graph.binary("MUL", mask, -9.0) if scaled else mask)
     shares = graph.op("SOFTMAX", [scores], "Softmax", beta=1)
     launches = launches_of(graph.case(graph.op("BATCH_MATMUL", [shares, v], "BatchMatMul")), "card")
-    assert any(buffer.size == tokens for x in launches for buffer in x.outputs) == copied
+    (attending,) = [x for x in launches if "attention" in x.name]
+    (read,) = [buffer for buffer in attending.inputs if buffer.size == tokens]
+    assert read in launches[0].outputs
+
+
+def test_a_tiny_layer_reads_its_input_across_the_bus():
+    graph = Graph()
+    assert kinds(graph.case(graph.conv(graph.input([1, 1, 1, 64]), 12)), "card") == ["product"]
+
+
+def test_a_lookup_reads_its_few_ids_across_the_bus():
+    graph = Graph()
+    ids = graph.given(np.int32([3, 1, 4, 1, 5]))
+    rows = graph.op("GATHER", [graph.weights(9, 64), ids], "Gather")
+    assert kinds(graph.case(rows), "card") == ["expression"]
 
 
 def test_a_norm_beside_a_product_has_fewer_groups_than_alone():

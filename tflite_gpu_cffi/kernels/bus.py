@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Dict, Mapping
+from typing import Mapping
 
 from ..graph.source import Tensor
-from ..graph.steps import Apply, Delivery, Gather, Input, Step, StepGraph, View
+from ..graph.steps import Apply, Delivery, Input, Step, StepGraph
 
 _FEW_VALUES = 1 << 10  # may as well be used across the bus
-_MOST_LOADS = 100_000  # of those few
-_SHARED_LOAD = 32  # neighbouring readings of one value that take a single load
-
-Readings = Dict[object, float]  # how often each value is computed, by who asks and from where
 
 
 def _copy(step: Step) -> Step:
@@ -34,16 +30,7 @@ def copy_at_the_ends(graph: StepGraph, tensors: Mapping[int, Tensor], remote: bo
     return dataclasses.replace(graph, outputs=outputs)
 
 
-def _repeats_along_rows(asker: object) -> bool:
-    reader, place = asker if isinstance(asker, tuple) else (asker, 0)
-    if isinstance(reader, Gather):
-        return place == 1 and reader.inner > 1
-    return isinstance(reader, View) and reader.strides[-1] == 0
-
-
-def is_worth_copying(copy: Step, asked: Readings) -> bool:
-    """For a copy that is read more than once. A small input, such as a mask, may do without."""
-    if not isinstance(copy.sources[0], Input) or copy.size > _FEW_VALUES:
-        return True
-    loads = sum(n / _SHARED_LOAD if _repeats_along_rows(x) else n for x, n in asked.items())
-    return loads * copy.size > _MOST_LOADS
+def is_a_small_inputs_copy(step: Step) -> bool:
+    """It is often done without, as the first launch can read a few values across the bus."""
+    is_a_copy = isinstance(step, Apply) and step.function == "copy"
+    return is_a_copy and isinstance(step.sources[0], Input) and step.size <= _FEW_VALUES

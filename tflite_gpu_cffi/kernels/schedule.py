@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import heapq
 import math
-from typing import Iterable
+from typing import Dict, Iterable
 
 from ..graph.steps import (
     Apply,
@@ -27,7 +27,7 @@ from ..graph.steps import (
     in_running_order,
 )
 from ..graph.values import is_broadcast
-from .bus import Readings, is_worth_copying
+from .bus import is_a_small_inputs_copy
 from .functions import SLOW
 from .hardware import Hardware
 from .tiles import MOST_STAGED_TERMS, Left
@@ -37,6 +37,11 @@ _LONGEST_TAIL, _MOST_TAIL_OPERANDS = 48, 4
 _LONGEST_EXPRESSION = 160
 _LAUNCH_COST = 15_000  # in operations, for each core
 _MANY_READINGS = 8  # of each value, from which a copy costs less than branches
+# Of a small input's values. Cores that read one place across the bus take turns, for up to 20
+# microseconds. The first launch has some time for that, as the GPU waits for the host after it.
+_MOST_BUS_READINGS, _MOST_EARLY_BUS_READINGS = 1 << 10, 1 << 18
+
+Readings = Dict[object, float]  # how often each value is computed, by who asks and from where
 
 
 def _is_spread(step: Step, first: Reduce) -> bool:
@@ -71,6 +76,7 @@ class Schedule:
         self.stored: set[Step] = set(graph.outputs.values())
         self.tails: dict[Step, list[Step]] = {}  # by the stored step: from the heavy one to it
         self._fixed: set[Step] = set()  # functions of constants alone, such as packed weights
+        self._on_the_bus: set[Step] = set()  # functions of those and of a card's small inputs
         self._inside: set[Step] = set()  # what must stay inside the kernel that computes it
         self._depths: dict[Step, int] = {}  # how many kernels in a row it takes to get there
         self._product_depths: dict[Step, int] = {}  # of the last product whose tail it could be
@@ -98,6 +104,12 @@ class Schedule:
                 self._inside.add(step)
             elif not isinstance(step, (Input, *_HEAVY)) and self._fixed.issuperset(step.sources):
                 self._fixed.add(step)
+            elif is_a_small_inputs_copy(step) or self._reads_only_the_bus(step):
+                self._on_the_bus.add(step)
+
+    def _reads_only_the_bus(self, step: Step) -> bool:
+        is_light = not isinstance(step, (Input, Window, *_HEAVY))
+        return is_light and all(x in self._on_the_bus or x in self._fixed for x in step.sources)
 
     def _measure_depths(self) -> None:
         for step in self._users:
@@ -221,13 +233,26 @@ class Schedule:
             return step.runs
         return step.size / source.size if isinstance(step, (View, Gather)) else 1
 
-    def _is_worth_storing(self, step: Step, asked: Readings) -> bool:
-        readings = sum(asked.values())
+    def _is_read_late(self, step: Step) -> bool:
+        """Whether a kernel would compute it that needs more than the small inputs."""
+        waiting = [step]
+        seen: set[Step] = set()
+        while waiting:
+            users = set(self._users[waiting.pop()]) - seen
+            if not users <= self._on_the_bus:
+                return True
+            seen |= users
+            waiting += users - self.stored
+        return False
+
+    def _is_worth_storing(self, step: Step, readings: float) -> bool:
         if readings < 1.01 or isinstance(step, Move) or not self._can_store(step):
             return False
-        if isinstance(step, Apply) and step.function == "copy":
-            return is_worth_copying(step, asked)
-        if self.has_window(step):
+        is_late = step in self._on_the_bus and self._is_read_late(step)
+        if is_late or is_a_small_inputs_copy(step):
+            most = _MOST_BUS_READINGS if is_late else _MOST_EARLY_BUS_READINGS
+            return readings * step.size > most
+        if self.has_window(step) or (isinstance(step, Apply) and step.function == "copy"):
             return True
         if (
             isinstance(step, Gather)
@@ -243,7 +268,7 @@ class Schedule:
     def _store_what_is_read_often(self) -> None:
         asked: dict[Step, Readings] = collections.defaultdict(dict)
         for step in reversed(list(self._users)):
-            if step not in self.stored and self._is_worth_storing(step, asked[step]):
+            if step not in self.stored and self._is_worth_storing(step, sum(asked[step].values())):
                 self.stored.add(step)
             own: Readings = {step: 1} if step in self.stored else asked[step]
             # A kernel computes its heavy step once, however often its tail reads it.

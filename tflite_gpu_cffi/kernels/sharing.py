@@ -27,6 +27,7 @@ def side_by_side(
 ) -> list[list[Step]]:
     """Kernels that do not wait for each other share a launch. A pair goes by its second step."""
     levels: dict[Step, int] = collections.defaultdict(int)
+    needed: dict[Step, int] = {}  # the level of each step's first reader
     launches: dict[int, list[list[Step]]] = collections.defaultdict(list)
     seconds = {pair.first: second for second, pair in pairs.items()}
     made: dict[Step, list[Step]] = {}  # by each kernel
@@ -44,7 +45,14 @@ def side_by_side(
     for root, sources in reads.items():
         level = 1 + max((levels[source] for source in sources), default=0)
         levels.update(dict.fromkeys(made[root], level))
-        others = next((roots for roots in launches[level] if fit_together([*roots, root])), None)
+        for source in set(sources) - set(made[root]):
+            needed[source] = min(needed.get(source, level), level)
+    for root in reads:
+        # One that finds no room may wait, until the last level before it is needed.
+        level, end = levels[root], min(needed.get(step, math.inf) for step in made[root])
+        later = [x for x in sorted(launches, reverse=True) if level < x < end and launches[level]]
+        choices = (roots for x in (level, *later) for roots in launches[x])
+        others = next((roots for roots in choices if fit_together([*roots, root])), None)
         if others:
             others.append(root)
         else:
