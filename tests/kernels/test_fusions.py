@@ -92,6 +92,14 @@ def test_a_small_convolution_hands_its_rows_to_one_of_1x1(first_is_an_output):
     assert len(launch.outputs) == 1 + first_is_an_output
 
 
+@pytest.mark.parametrize(("channels", "paired"), [(96, True), (192, False)])
+def test_layers_with_many_weights_are_not_paired(channels, paired):
+    graph = Graph()
+    hidden = graph.conv(graph.input([1, 14, 14, channels]), 4 * channels)
+    launches = launches_of(graph.case(graph.conv(hidden, channels)), "card")
+    assert any(", then" in launch.name for launch in launches) == paired
+
+
 def test_a_convolution_that_needs_other_rows_gets_its_own_launch():
     graph = Graph()
     y = graph.conv(graph.input([1, 7, 7, 8]), 8)
@@ -389,13 +397,13 @@ def test_a_lookup_reads_its_few_ids_across_the_bus():
     assert kinds(graph.case(rows), "card") == ["expression"]
 
 
-def test_a_norm_beside_a_product_has_fewer_groups_than_alone():
+def test_a_norm_beside_a_wide_product_has_fewer_groups_than_alone():
     graph = Graph()
     x = graph.input([1, 8, 16, 384])
     means = graph.reduce("MEAN", x, [3])
     (alone,) = [x for x in launches_of(graph.case(means), "card") if x.name == "rows"]
-    (product,) = [x for x in launches_of(graph.case(graph.conv(x, 256)), "card") if x.constants]
-    both = graph.case(means, graph.conv(x, 256))
+    (product,) = [x for x in launches_of(graph.case(graph.conv(x, 1536)), "card") if x.constants]
+    both = graph.case(means, graph.conv(x, 1536))
     (shared,) = [x for x in launches_of(both, "card") if "rows" in x.name]
     assert (shared.groups[0] - product.groups[0]) * shared.threads < alone.groups[0] * alone.threads
 

@@ -178,7 +178,8 @@ def instance_norm(g, r, x):
     centred = g.binary("SUB", x, middle)
     squares = r.choice([g.op("SQUARE", [centred]), g.binary("SQUARED_DIFFERENCE", x, middle)])
     variance = g.binary("ADD", g.reduce("MEAN", squares, [1, 2], True), 1e-3)
-    return g.binary("MUL", centred, g.op("RSQRT", [variance]))
+    y = g.binary("MUL", centred, g.op("RSQRT", [variance]))
+    return g.binary("ADD", y, g.weights(x.shape[-1]))
 
 
 def upsampled(g, r, x):

@@ -18,7 +18,7 @@ from .hardware import Hardware
 from .index import Index, ravel, unravel
 from .reads import Reader
 
-_THREADS_FOR_A_CORE = 512
+_THREADS, _THREADS_FOR_A_CORE = 128, 512
 _LONGEST_ALONE = 512  # turns, on a GPU whose shared memory is slow
 _IN_REGISTERS = 4  # turns that are unrolled, so that a row is loaded once for all passes
 _SERIAL = 16  # partial results that one thread combines
@@ -53,8 +53,8 @@ def _layout(first: Reduce, passes: int, hardware: Hardware) -> _Layout:
         across = min(across, 2)  # which gives twice as many cores a group
     rows, runs = first.size // across, first.length // along
     if hardware.cooperative:
-        # Beside another kernel, its groups wait for the few cores that are free. So it has fewer.
-        turns = 4 if hardware.least_threads > 1 else 2
+        # Beside a wider kernel, its groups wait for the few cores that are free. So it has fewer.
+        turns = 4 if hardware.least_threads > _THREADS else 2
         wanted = max(hardware.cores * _THREADS_FOR_A_CORE // rows, 32 * (along > 1))
         lanes = min(wanted, runs // turns)
     else:
@@ -63,7 +63,7 @@ def _layout(first: Reduce, passes: int, hardware: Hardware) -> _Layout:
     few_and_long = hardware.cooperative and rows < hardware.cores // 2 and runs >= 4096
     most = min(hardware.most_threads, 1024 if few_and_long else 256)
     lanes = min(power_of_two_above(lanes), most)
-    threads = max(min(128, most), hardware.least_threads)
+    threads = max(min(_THREADS, most), hardware.least_threads)
     teams = min(max(threads // lanes, 1), power_of_two_above(rows))
     return _Layout(
         first.size // first.inner, first.length, first.inner, along, across, lanes, teams

@@ -22,6 +22,7 @@ _MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
 # Up to these, a norm inside a product costs less than its launch: with chunks, and without.
 _MOST_NORMED_WORK, _MOST_DIRECT_NORMED_WORK = 2_000_000, 150_000
 _LAUNCH_CYCLES = 11_000
+_WORDS_IN_A_CYCLE = 10  # that one core gets from the shared cache
 _MOST_THREADS = 512
 _MOST_PARTS = 160
 _OUTLINES = 40
@@ -210,7 +211,10 @@ def choose_tiles_for_a_pair(
     choices = [(ones[rows], others[rows]) for rows in ones if rows in others and rows <= most_rows]
     best = min(choices, key=cost, default=None)
     apart = _choose(*first, hardware), _choose(*second, hardware)
-    return best if best and cost(best) < cost(apart) + _LAUNCH_CYCLES else None
+    weights = sum(math.prod(sizes.terms) * sizes.columns for sizes, _ in (first, second))
+    # Each group loads all the weights. A staged product does much the same by itself.
+    least = 0 if first[1] is Left.STAGED else weights / _WORDS_IN_A_CYCLE
+    return best if best and max(cost(best), least) < cost(apart) + _LAUNCH_CYCLES else None
 
 
 def choose_tile(product: Product, left: Left, costly_right: bool, hardware: Hardware) -> Tile:
