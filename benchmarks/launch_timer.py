@@ -60,6 +60,7 @@ class LaunchTimer:
         compiled = Compiled.on(self._gpu)
         try:
             compiled.acquire(launch.source for launch in launches)
+            compiled.finish()
             return [self._time(x, *compiled.kernels[x.source]) for x in launches]
         finally:
             compiled.release()

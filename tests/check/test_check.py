@@ -1,9 +1,14 @@
+import gc
+import threading
+
 import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.check.accuracy import difference
 from tflite_gpu_cffi.check.verdict import Judge
+from tflite_gpu_cffi.delegate import compiler
+from tflite_gpu_cffi.devices.base import live_objects
 
 from ..faults import faulty_driver
 from ..graphs import WAYS_IN, Graph, assert_close, constant, ints, open_by, small_net
@@ -27,6 +32,39 @@ def test_the_guilty_node_alone_moves_to_the_cpu_and_that_is_remembered(
         assert owner.report.verified
         assert "nodes [1] wrong" in caplog.text
         monkeypatch.setattr(Judge, "verdict", None)
+
+
+def test_the_cpu_works_out_its_answers_while_opengl_compiles(monkeypatch):
+    both_at_work, met = threading.Barrier(2, timeout=30), []
+
+    def meeting_first(real):
+        def wrapped(*arguments):
+            if not met:
+                met.append(both_at_work.wait())
+            return real(*arguments)
+
+        return wrapped
+
+    monkeypatch.setattr(compiler, "_link_opengl", meeting_first(compiler._link_opengl))
+    monkeypatch.setattr(Judge, "_on_cpu", meeting_first(Judge._on_cpu))
+    case = small_net()
+    with tg.load(case.content, backend="opengl", cache=False) as model:
+        assert_close(model(*case.inputs), case.expected)
+        assert model.report.verified
+    assert sorted(met) == [0, 1]
+
+
+def test_ctrl_c_in_the_check_waits_for_the_compiler_and_leaves_nothing(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    gc.collect()
+    before = live_objects()
+    monkeypatch.setattr(Judge, "_on_cpu", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tg.load(small_net().content, backend="opengl", cache=False)
+    gc.collect()
+    assert live_objects() == before
 
 
 def test_a_fault_that_needs_a_fusion_costs_only_the_fusions(backend, monkeypatch, caplog):

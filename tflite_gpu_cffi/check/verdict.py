@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import numpy as np
 
@@ -144,20 +146,27 @@ class Judge:
             f"and differs by {error:.2%}"
         )
 
+    def _answers(self) -> Iterator[tuple[Values, Sequence[Array]]]:
+        """The inputs that the CPU takes, each with its results."""
+        for turn in range(len(self._samples) or _PROBES):
+            with contextlib.suppress(KernelFailure):
+                inputs = self._inputs(turn)
+                yield inputs, self._on_cpu(inputs, Arithmetic.FLOAT_WEIGHTS)
+
     def _runs(self) -> list[tuple[Values, Sequence[Array], Sequence[Array]]]:
         """The inputs that can be used, each with the GPU's results and the CPU's."""
         runs: list[tuple[Values, Sequence[Array], Sequence[Array]]] = []
         work = sum(work_of(self._graph, self._graph.nodes[index]) for index in self._computed)
-        for turn in range(len(self._samples) or _PROBES):
-            if runs and not self._samples and work > _MOST_WORK_TWICE:
-                break
-            try:
-                inputs = self._inputs(turn)
-                expected = self._on_cpu(inputs, Arithmetic.FLOAT_WEIGHTS)
+        wanted = len(self._samples) or (1 if work > _MOST_WORK_TWICE else _PROBES)
+        answers = self._answers()
+        with self._program.compiling():
+            ready = list(itertools.islice(answers, wanted))
+        for inputs, expected in itertools.chain(ready, answers):
+            with contextlib.suppress(NeedsCpu):
                 actual = self._program.run([inputs[tensor] for tensor in self._program.inputs])
-            except (KernelFailure, NeedsCpu):
-                continue
-            runs.append((inputs, actual, expected))
+                runs.append((inputs, actual, expected))
+            if len(runs) == wanted:
+                break
         return runs
 
     def _judge(

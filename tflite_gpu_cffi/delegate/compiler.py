@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Iterable, Mapping, Sequence
 
 from ..abi import CData, address_of, ffi, text
 from ..cache import Cache, digest
@@ -38,6 +38,8 @@ class Compiled:
         self.kernels: dict[str, tuple[int, str]] = {}  # by source: its program, and its name there
         self._context, self._cache, self._token = context, cache, token
         self._programs: list[CData] = []
+        self._unlinked: dict[str, CData] = {}  # OpenGL's programs, by source
+        self._failure: str | None = None  # OpenGL's log
         self._users = 0
 
     @classmethod
@@ -49,7 +51,7 @@ class Compiled:
         return cls(gpu.context, cache, options.get_model_token())
 
     def acquire(self, sources: Iterable[str]) -> None:
-        """Compile the sources that are new. Call ``release`` even if this fails."""
+        """Make programs for the new sources. Call ``finish`` next, and ``release`` in any case."""
         self._users += 1
         new = [source for source in dict.fromkeys(sources) if source not in self.kernels]
         device = self._context.device
@@ -72,43 +74,29 @@ class Compiled:
     def build(self, sources: Sequence[str]) -> None:
         if isinstance(self._context, OpenClContext):
             self._build_opencl(self._context, sources)
-        else:
-            self._link_opengl(sources)
+            return
+        for source in sources:
+            self._programs.append(egl.loaders()[1].glCreateProgram())
+            self._unlinked[source] = self._programs[-1]
+            self.kernels[source] = self._programs[-1], ""
+
+    def finish(self) -> None:
+        """OpenGL compiles only now, so that the check can work in the meantime."""
+        if self._unlinked:
+            unlinked, self._unlinked = self._unlinked, {}
+            self._failure = _link_opengl(unlinked)
+        if self._failure is not None:
+            raise _complaint(self._failure)
 
     def release(self) -> None:
         self._users -= 1
         while self._programs and not self._users:
             self.kernels.clear()
+            self._unlinked.clear()
             if isinstance(self._context, OpenClContext):
                 opencl.loader().clReleaseProgram(self._programs.pop())
             else:
                 egl.loaders()[1].glDeleteProgram(self._programs.pop())
-
-    def _link_opengl(self, sources: Sequence[str]) -> None:
-        gl, shaders = egl.loaders()[1], []
-        if opengl.has_extension("GL_KHR_parallel_shader_compile"):
-            egl.extension("glMaxShaderCompilerThreadsKHR")(len(os.sched_getaffinity(0)))
-        try:
-            # Nothing is asked until all have started, so that a driver can use its threads.
-            for source in sources:
-                shaders.append(gl.glCreateShader(_COMPUTE_SHADER))
-                gl.glShaderSource(shaders[-1], 1, [ffi.new("char[]", source.encode())], ffi.NULL)
-                gl.glCompileShader(shaders[-1])
-                self._programs.append(gl.glCreateProgram())
-                gl.glAttachShader(self._programs[-1], shaders[-1])
-                gl.glLinkProgram(self._programs[-1])
-            linked = ffi.new("int*")
-            for source, shader, program in zip(sources, shaders, self._programs[-len(sources) :]):
-                gl.glGetProgramiv(program, _LINK_STATUS, linked)
-                if not linked[0]:
-                    logs = [ffi.new("char[]", _LOG_BYTES) for _ in range(2)]
-                    gl.glGetShaderInfoLog(shader, _LOG_BYTES, ffi.NULL, logs[0])
-                    gl.glGetProgramInfoLog(program, _LOG_BYTES, ffi.NULL, logs[1])
-                    raise _complaint("\n".join(map(text, logs)))
-                self.kernels[source] = program, ""
-        finally:
-            for shader in shaders:
-                gl.glDeleteShader(shader)
 
     def _build_opencl(self, context: OpenClContext, sources: Sequence[str]) -> None:
         cl, device, null = opencl.loader(), context.device, ffi.NULL
@@ -149,6 +137,33 @@ class Compiled:
         self.kernels.update({source: (address_of(program), name) for name, source in named.items()})
 
 
+def _link_opengl(programs: Mapping[str, CData]) -> str | None:
+    """They are given by source. Returns the log of one that fails."""
+    gl, shaders = egl.loaders()[1], []
+    if opengl.has_extension("GL_KHR_parallel_shader_compile"):
+        egl.extension("glMaxShaderCompilerThreadsKHR")(len(os.sched_getaffinity(0)))
+    try:
+        # Nothing is asked until all have started, so that a driver can use its threads.
+        for source, program in programs.items():
+            shaders.append(gl.glCreateShader(_COMPUTE_SHADER))
+            gl.glShaderSource(shaders[-1], 1, [ffi.new("char[]", source.encode())], ffi.NULL)
+            gl.glCompileShader(shaders[-1])
+            gl.glAttachShader(program, shaders[-1])
+            gl.glLinkProgram(program)
+        linked = ffi.new("int*")
+        for shader, program in zip(shaders, programs.values()):
+            gl.glGetProgramiv(program, _LINK_STATUS, linked)
+            if not linked[0]:
+                logs = [ffi.new("char[]", _LOG_BYTES) for _ in range(2)]
+                gl.glGetShaderInfoLog(shader, _LOG_BYTES, ffi.NULL, logs[0])
+                gl.glGetProgramInfoLog(program, _LOG_BYTES, ffi.NULL, logs[1])
+                return "\n".join(map(text, logs))
+        return None
+    finally:
+        for shader in shaders:
+            gl.glDeleteShader(shader)
+
+
 def _binary_of(program: CData) -> bytes:
     cl, size = opencl.loader(), ffi.new("size_t*")
     cl.clGetProgramInfo(program, _BINARY_SIZES, ffi.sizeof("size_t"), size, ffi.NULL)
@@ -167,5 +182,6 @@ def compile_as_a_helper(
     compiled = Compiled(context, Cache(Path(folder)), token)
     for bundle in bundles:
         context.call(compiled.build, bundle)
+        context.call(compiled.finish)
     if backend == "opengl":
         context.call(opengl.dispatch_nothing, [program for program, _ in compiled.kernels.values()])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, ContextManager, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..devices.base import Context
 from ..graph.source import Array, Graph, Shape, Tensor
 from ..graph.steps import GUARD, Move, Step, in_running_order
 from ..graph.views import moved
@@ -54,6 +55,12 @@ class OwnProgram(Launches):
         longest = max((launch.statements for launch in launches), default=1)
         fitting = hardware.buffer_bytes // sizes[-1], hardware.most_work // longest, MOST_FRAMES
         self.most_frames = max(min(fitting), 1)
+
+    def _finish_compiling(self, context: Context) -> None:
+        context.call(self._compiled.finish)
+
+    def compiling(self) -> ContextManager[None]:
+        return self._open_gpu().context.meanwhile(self._compiled.finish)
 
     def batch(self, frames: int) -> Program:
         return Batch(self._open_gpu(), self, frames)

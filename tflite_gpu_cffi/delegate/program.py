@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -101,6 +101,13 @@ class Program:
         with egl.keeping_api() if backend == "opengl" else contextlib.nullcontext():
             self._native.build(graph, to_struct(options, backend))
 
+    def _finish_compiling(self, context: Context) -> None:
+        """Before the first run. Raises ``BuildError``."""
+
+    def compiling(self) -> ContextManager[None]:
+        """During this block, another thread may do the compiling that a first run would."""
+        return contextlib.nullcontext()
+
     @property
     def has_guard(self) -> bool:
         """Whether ``take`` may raise ``NeedsCpu``."""
@@ -134,7 +141,9 @@ class Program:
         if not self._outputs:
             return
         number = next(self._run_numbers) % _MOST_RUN_NUMBER + 1
-        self._has_run = True
+        if not self._has_run:
+            self._finish_compiling(context)
+            self._has_run = True
         for stamps in self._stamped_inputs:
             stamps[...] = number
         (context.call if self.frames == 1 else context.call_for_a_batch)(self._invoke)

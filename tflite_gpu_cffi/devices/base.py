@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import weakref
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, TypeVar
 
 from ..abi import CData, ffi, libc
 from ..errors import ForkError
@@ -67,6 +68,13 @@ class Context:
     def call_for_a_batch(self, function: Callable[..., T], *args: Any) -> T:
         """As ``call``, from one of a stream's many threads."""
         return self.call(function, *args)
+
+    def meanwhile(self, function: Callable[[], None]) -> ContextManager[None]:
+        """Run ``function`` on another thread during the block, if this context allows that.
+
+        Its error is dropped. So it must be something that a later call would make up for.
+        """
+        return contextlib.nullcontext()
 
     def retain(self) -> None:
         """Note, from inside ``call``, an object that will be passed to ``dispose``."""

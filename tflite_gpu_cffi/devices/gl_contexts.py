@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import weakref
-from typing import Any, Callable, ClassVar, TypeVar
+from typing import Any, Callable, ClassVar, ContextManager, Iterator, TypeVar
 
 from ..abi import CData, address_of, ffi
 from ..errors import NoDeviceError, ThreadAffinityError
@@ -80,6 +81,14 @@ class FreeContext(_GlContext):
         """Always on one thread, as drivers are slow to move a context to another."""
         return self._worker.call(lambda: self._run(function, args))
 
+    @contextlib.contextmanager
+    def meanwhile(self, function: Callable[[], None]) -> Iterator[None]:
+        try:
+            self._worker.post(lambda: self._run(function, ()))
+            yield
+        finally:
+            self._worker.call(lambda: None)  # which waits for its turn
+
     def dispose(self, function: Callable[[], None]) -> None:
         self.call(function)
 
@@ -119,6 +128,9 @@ class OwnContext(_Attached):
     def call(self, function: Callable[..., T], *args: Any) -> T:
         self._check_thread()
         return self._context.call(function, *args)
+
+    def meanwhile(self, function: Callable[[], None]) -> ContextManager[None]:
+        return self._context.meanwhile(function)
 
     def dispose(self, function: Callable[[], None]) -> None:
         self._context.dispose(function)

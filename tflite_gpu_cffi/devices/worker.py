@@ -44,6 +44,10 @@ class Worker:
             job.run()
             del job
 
+    def post(self, function: Callable[[], object]) -> None:
+        """Nothing waits for it, and its error is dropped."""
+        self._jobs.put(_Job(function))
+
     def call(self, function: Callable[[], T]) -> T:
         if threading.get_ident() == self._thread.ident:
             return function()
