@@ -146,7 +146,7 @@ class Helpers {
   std::mutex turn_, sleep_;
   std::condition_variable news_;
   Rhythm rhythm_;
-  std::atomic<Clock::time_point> due_{};
+  std::atomic<Clock::time_point> due_{Clock::time_point()};  // GCC 9 has no default for it
   std::atomic<size_t> untaken_ = 0, unfinished_ = 0;
   // The copy at hand, which stays the same while a thread has a piece of it.
   Copy copy_;
