@@ -16,7 +16,7 @@ from ..delegate.program import Filler, NeedsCpu, Program
 from ..devices.base import Device, process
 from ..errors import ClosedError, Error, InputError, ModelError, OptionError
 from ..graph.source import Array, Graph, Shape
-from ..proxy.partitioner import Partitioner
+from ..proxy.partitioner import Partitioner, Placement
 from ..proxy.report import Report
 from ..proxy.runner import PartitionRunner
 from .adapter import SubgraphAdapter, keep_in_forks
@@ -146,9 +146,9 @@ class Session:
         adapter.allocate()
         self.outputs, self.has_state = adapter.outputs(), placement.has_state
         self._variables = placement.variables
-        self._find_shortcuts(all_on_gpu=not placement.reasons)
+        self._find_shortcuts(placement)
 
-    def _find_shortcuts(self, all_on_gpu: bool) -> None:
+    def _find_shortcuts(self, placement: Placement) -> None:
         """``first`` is a partition that reads only the model's inputs, so a batch can run it.
 
         A call runs it past the interpreter too, where that takes fewer copies.
@@ -164,11 +164,12 @@ class Session:
             return
         program, graph = runner.program, runner.graph
         self.first, self._input_places = runner, list(map(inputs.index, program.inputs))
-        self.is_whole = all_on_gpu and sorted(outputs) == sorted(program.outputs)
+        self.is_whole = not placement.reasons and sorted(outputs) == sorted(program.outputs)
         if self.is_whole:
             self._direct, self._output_places = program, list(map(program.outputs.index, outputs))
         elif not self.has_state:
-            for_the_rest = graph.inputs_of(set(graph.nodes) - set(runner.nodes))
+            the_rest = set(placement.inputs) - set(runner.nodes)
+            for_the_rest = [tensor for node in the_rest for tensor in placement.inputs[node]]
             self._only_for_first = set(program.inputs) - {*for_the_rest, *outputs}
             spared, added = (
                 sum(graph.tensors[t].size for t in tensors)

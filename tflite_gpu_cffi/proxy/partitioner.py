@@ -37,6 +37,7 @@ class Placement:
     """Where the nodes of one subgraph went."""
 
     ops: dict[int, str]
+    inputs: dict[int, Sequence[int]]  # each node's tensors
     work: dict[int, int]  # 0 for a node that only makes a constant
     reasons: Reasons
     device: Device | None
@@ -106,6 +107,7 @@ class Partitioner:
             self._bodies.update(v for k, v in node.options.items() if k.endswith("subgraph_index"))
         placement = Placement(
             {index: node.op for index, node in graph.nodes.items()},
+            {index: node.inputs for index, node in graph.nodes.items()},
             {
                 index: max(work_of(graph, node), not node.precomputed)
                 for index, node in graph.nodes.items()
