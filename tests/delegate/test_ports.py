@@ -13,7 +13,7 @@ import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.abi import ffi
 from tflite_gpu_cffi.proxy.gpu_delegate import resolve
 
-from ..graphs import Graph, ints
+from ..graphs import Graph
 from ..sweep.disguises import disguised
 
 
@@ -73,9 +73,8 @@ def test_a_large_output_crosses_the_bus_in_its_own_type_where_one_store_can_do_t
     graph = Graph()
     low, high = (0, 2) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
     values = graph.numbers.integers(max(low, -(1 << 20)), min(high, 1 << 20), [7, width])
-    case = graph.case(
-        graph.op("TILE", [graph.given(values.astype(dtype)), ints([3, 1])], dtype=dtype)
-    )
+    parts = [graph.given(values.astype(dtype))] * 3
+    case = graph.case(graph.op("CONCATENATION", parts, "Concatenation", axis=0, dtype=dtype))
     with disguised("card"), tg.load(case.content, backend="opengl", verify=False) as model:
         results = [model(*case.inputs), *model.map(case.inputs * 3, batch=3)]
         (buffer,) = model._session.first.program._listing.outputs.values()
