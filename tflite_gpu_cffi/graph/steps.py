@@ -203,6 +203,16 @@ class Merge(Step):
     kept: int
 
 
+def is_function(step: Step, name: str) -> bool:
+    return isinstance(step, Apply) and step.function == name
+
+
+def operands_of(step: Step, function: str) -> tuple[Step, ...]:
+    """Empty for any other function. It sees through the step that makes a result finite."""
+    step = step.sources[0] if is_function(step, "finite") else step
+    return step.sources if is_function(step, function) else ()
+
+
 def in_running_order(
     roots: Iterable[Step], stop: Callable[[Step], bool] | None = None
 ) -> list[Step]:

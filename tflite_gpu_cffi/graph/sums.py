@@ -6,8 +6,8 @@ import math
 from typing import Callable, Collection
 
 from .source import Shape
-from .steps import Merge, Product, Reduce, Scan
-from .values import INT32, Value, apply, counter, join
+from .steps import Merge, Product, Reduce, Scan, Step
+from .values import INT32, Value, apply, counter, is_broadcast, join
 
 _LONGEST_ROW = 1 << 15  # a longer one goes in two stages, which keeps more threads busy
 _STAGE = 1 << 11
@@ -46,6 +46,12 @@ def reduce(function: str, x: Value, axes: Collection[int]) -> Value:
 def mean(x: Value, axes: Collection[int]) -> Value:
     total = reduce("add", x, axes)
     return total * (total.size / x.size)
+
+
+def is_spread(step: Step, like: Reduce) -> bool:
+    """Whether a step repeats each result of such a reduction along its row."""
+    outer = like.size // like.inner
+    return is_broadcast(step, (outer, 1, like.inner), (outer, like.length, like.inner))
 
 
 def shifted(x: Value) -> Value:

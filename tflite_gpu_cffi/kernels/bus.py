@@ -6,7 +6,7 @@ import dataclasses
 from typing import Mapping
 
 from ..graph.source import Tensor
-from ..graph.steps import Apply, Delivery, Input, Step, StepGraph
+from ..graph.steps import Apply, Delivery, Input, Step, StepGraph, is_function
 
 _FEW_VALUES = 1 << 10  # may as well be used across the bus
 
@@ -32,5 +32,5 @@ def copy_at_the_ends(graph: StepGraph, tensors: Mapping[int, Tensor], remote: bo
 
 def is_a_small_inputs_copy(step: Step) -> bool:
     """It is often done without, as the first launch can read a few values across the bus."""
-    is_a_copy = isinstance(step, Apply) and step.function == "copy"
-    return is_a_copy and isinstance(step.sources[0], Input) and step.size <= _FEW_VALUES
+    is_small = step.size <= _FEW_VALUES
+    return is_small and is_function(step, "copy") and isinstance(step.sources[0], Input)

@@ -25,8 +25,9 @@ from ..graph.steps import (
     View,
     Window,
     in_running_order,
+    is_function,
 )
-from ..graph.values import is_broadcast
+from ..graph.sums import is_spread
 from .bus import is_a_small_inputs_copy
 from .functions import SLOW
 from .hardware import Hardware
@@ -44,12 +45,6 @@ _MOST_BUS_READINGS, _MOST_EARLY_BUS_READINGS = 1 << 10, 1 << 18
 Readings = Dict[object, float]  # how often each value is computed, by who asks and from where
 
 
-def _is_spread(step: Step, first: Reduce) -> bool:
-    """Whether a step repeats each result of such a reduction along its row."""
-    outer = first.size // first.inner
-    return is_broadcast(step, (outer, 1, first.inner), (outer, first.length, first.inner))
-
-
 def _has_quads(view: View) -> bool:
     return view.strides[-1] == 1 and view.shape[-1] % 4 == 0
 
@@ -64,7 +59,7 @@ def _can_follow(step: Step, heavy: Step) -> bool:
         return False
     if isinstance(step, Reduce):
         return (step.size, step.length, step.inner) == (heavy.size, heavy.length, heavy.inner)
-    return _is_spread(step, heavy)
+    return is_spread(step, heavy)
 
 
 class Schedule:
@@ -252,7 +247,7 @@ class Schedule:
         if is_late or is_a_small_inputs_copy(step):
             most = _MOST_BUS_READINGS if is_late else _MOST_EARLY_BUS_READINGS
             return readings * step.size > most
-        if self.has_window(step) or (isinstance(step, Apply) and step.function == "copy"):
+        if self.has_window(step) or is_function(step, "copy"):
             return True
         if (
             isinstance(step, Gather)

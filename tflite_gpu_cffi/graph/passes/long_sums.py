@@ -8,29 +8,21 @@ from __future__ import annotations
 
 import math
 
-from ..steps import Apply, Literal, Reduce, Step, StepGraph
-from ..sums import identity, mean, reduce
-from ..values import Value, is_broadcast
+from ..steps import Literal, Reduce, Step, StepGraph, operands_of
+from ..sums import identity, is_spread, mean, reduce
+from ..values import Value
 
 _MANY_VALUES = 400_000  # fewer do not pay for the second launch
 _STAGE = 64
 
 
-def _operands(step: Step, function: str) -> tuple[Step, ...]:
-    """Empty for any other function."""
-    if isinstance(step, Apply) and step.function == "finite":
-        step = step.sources[0]
-    return step.sources if isinstance(step, Apply) and step.function == function else ()
-
-
 def _sum_for_the_mean(step: Reduce) -> Step | None:
     """The sum of x, if this is the sum of the squares of x less its mean."""
-    factors = _operands(step.sources[0], "mul") if step.function == "add" else ()
-    pair = _operands(factors[0], "sub") if len(set(factors)) == 1 else ()
-    outer, inner = step.size // step.inner, step.inner
-    if not pair or not is_broadcast(pair[1], (outer, 1, inner), (outer, step.length, inner)):
+    factors = operands_of(step.sources[0], "mul") if step.function == "add" else ()
+    pair = operands_of(factors[0], "sub") if len(set(factors)) == 1 else ()
+    if not pair or not is_spread(pair[1], step):
         return None
-    total, share = _operands(pair[1].sources[0], "mul") or (step, step)
+    total, share = operands_of(pair[1].sources[0], "mul") or (step, step)
     is_a_mean = isinstance(share, Literal) and math.isclose(share.value * step.length, 1)
     return total if is_a_mean and repr(total) == repr(step) and total.sources == pair[:1] else None
 

@@ -17,7 +17,18 @@ from typing import Any, Callable, Dict
 import numpy as np
 
 from ..source import Array
-from ..steps import Apply, Constant, Literal, Norm, Reduce, Step, View, in_running_order
+from ..steps import (
+    Apply,
+    Constant,
+    Literal,
+    Norm,
+    Reduce,
+    Step,
+    View,
+    in_running_order,
+    is_function,
+    operands_of,
+)
 from ..values import is_broadcast
 
 _PASSED = Apply, View, Reduce  # all that a norm is made of, beside constants
@@ -141,20 +152,13 @@ def _sums_rows(step: Reduce, rows: int, length: int) -> bool:
     return (step.function, step.size, step.length, step.inner) == ("add", rows, length, 1)
 
 
-def _is_function(step: Step, name: str) -> bool:
-    return isinstance(step, Apply) and step.function == name
-
-
 def _likely_source(squares: Step) -> Step:
     """The x in ``x * x`` or in ``(x - mean) * (x - mean)``."""
-    squares = squares.sources[0] if _is_function(squares, "finite") else squares
-    if not _is_function(squares, "mul"):
+    factors = operands_of(squares, "mul")
+    if not factors:
         raise _NoNorm
-    factor = squares.sources[0]
-    difference = factor.sources[0] if _is_function(factor, "finite") else factor
-    if _is_function(difference, "sub") and isinstance(difference.sources[1], View):
-        return difference.sources[0]
-    return factor
+    pair = operands_of(factors[0], "sub")
+    return pair[0] if pair and isinstance(pair[1], View) else factors[0]
 
 
 def _nearest(root: Step, is_wanted: Callable[[Step], bool]) -> Step:
@@ -170,7 +174,7 @@ def _nearest(root: Step, is_wanted: Callable[[Step], bool]) -> Step:
 
 
 def _normalized(result: Step, rows: int, length: int) -> Normalized:
-    root = _nearest(result, lambda x: _is_function(x, "rsqrt") or _is_function(x, "sqrt"))
+    root = _nearest(result, lambda x: is_function(x, "rsqrt") or is_function(x, "sqrt"))
     source = _likely_source(_nearest(root, lambda x: isinstance(x, Reduce)).sources[0])
     if source.size != rows * length or source.integer:
         raise _NoNorm
