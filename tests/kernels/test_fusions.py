@@ -246,7 +246,7 @@ def test_a_softmax_and_the_weighted_sum_of_its_bins_are_one_launch():
 def test_a_product_does_not_store_across_the_bus():
     graph = Graph()
     case = graph.case(graph.conv(graph.input([1, 16, 16, 4]), 39))
-    assert kinds(case, "card")[-2:] == ["product", "expression"]
+    assert kinds(case, "card") == ["expression", "product", "expression"]
 
 
 @pytest.mark.parametrize(("size", "copies"), [(9, 0), (65, 1)])
