@@ -3,8 +3,8 @@ import ast
 from .conftest import ROOT
 
 LAYERS = [
-    *("errors", "timing", "cache", "abi", "devices", "graph", "kernels", "delegate", "check"),
-    *("stream", "proxy", "model", "interpreter", "takeover", "cli"),
+    *("errors", "timing", "cache", "threads", "abi", "devices", "graph", "kernels", "delegate"),
+    *("check", "stream", "proxy", "model", "interpreter", "takeover", "cli"),
 ]
 
 

@@ -36,9 +36,9 @@ def batches(monkeypatch):
     """The size of each batch that runs."""
     sizes, run_batch = [], pipeline._run_batch
 
-    def counted(pool, lane, inputs):
+    def counted(lane, inputs):
         sizes.append(len(inputs))
-        return run_batch(pool, lane, inputs)
+        return run_batch(lane, inputs)
 
     monkeypatch.setattr(pipeline, "_run_batch", counted)
     return sizes

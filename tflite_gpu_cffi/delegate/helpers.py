@@ -19,6 +19,7 @@ from typing import Iterator, Sequence
 
 from ..cache import Cache, digest
 from ..devices.base import Device, free_memory
+from ..threads import Thread
 
 # Fewer do not pay for its start. On OpenCL the caller compiles in the meantime.
 _KERNELS_FOR_A_HELPER = {"opencl": 3, "opengl": 6}
@@ -101,7 +102,14 @@ def helpers_at_work(
 
 
 def wait_for(helpers: Sequence[subprocess.Popen[bytes]]) -> None:
+    """On a thread: Ctrl-C in a timed wait can leave a ``Popen`` locked, and the next wait hung."""
     end = time.monotonic() + _PATIENCE
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        for helper in helpers:
-            helper.wait(end - time.monotonic())
+
+    def wait() -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            for helper in helpers:
+                helper.wait(end - time.monotonic())
+
+    thread = Thread(wait)
+    thread.try_to_start()
+    thread.wait()

@@ -12,6 +12,7 @@ import threading
 from typing import Iterator
 
 from ..errors import Error, NoDeviceError
+from ..threads import Thread
 from . import egl, opencl
 from .base import Context, Device, process
 from .gl_contexts import CallersContext, FreeContext, OwnContext, callers_context
@@ -161,12 +162,10 @@ def head_start(backend: str | None, wanted: int | str | None) -> Iterator[None]:
             with _choosing:
                 _best(backend, wanted, True)
 
-    thread = threading.Thread(target=start, name="tflite-gpu")
-    with contextlib.suppress(RuntimeError):  # Python is exiting
-        thread.start()
+    thread = Thread(start)
     try:
+        thread.try_to_start()
         yield
     finally:
-        if thread.ident:
-            thread.join()
+        thread.wait()
         _opened.clear()

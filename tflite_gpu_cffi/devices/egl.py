@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, TypeVar
 
 from ..abi import CData, ffi, text
 from ..errors import DelegateError, NoDeviceError
+from ..threads import Job, Thread
 from .base import SOFTWARE_NAMES, Device, process
 from .conflicts import load_before_mesa
 
@@ -128,10 +129,13 @@ def _probe(display: CData) -> Device | None:
     try:
         return under(display, context, describe_current)
     except BindError:  # a GLX context is in the way on this thread
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(1) as other_thread:
-            return other_thread.submit(under, display, context, describe_current).result()
+        job = Job(lambda: under(display, context, describe_current))
+        thread = Thread(job.run)
+        try:
+            thread.start()
+            return job.result()
+        finally:
+            thread.wait()
     finally:
         egl.eglDestroyContext(display, context)
 

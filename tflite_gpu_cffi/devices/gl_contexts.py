@@ -10,9 +10,9 @@ from typing import Any, Callable, ClassVar, ContextManager, Iterator, TypeVar
 
 from ..abi import CData, address_of, ffi
 from ..errors import NoDeviceError, ThreadAffinityError
+from ..threads import Worker
 from . import egl, opengl
 from .base import Context, Device, HostMemory, Limits, counted, owned_by, process
-from .worker import Worker
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class FreeContext(_GlContext):
     def __init__(self, device: Device, thread_bound: bool = False) -> None:
         process.enter()
         self.device, self._thread_bound, self._lock = device, thread_bound, threading.RLock()
-        self._worker = worker = Worker()
+        self._worker = worker = Worker(self)
         destroy = egl.loaders()[0].eglDestroyContext
         made: list[CData] = []
 

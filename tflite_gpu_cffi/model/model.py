@@ -15,6 +15,7 @@ from ..errors import ClosedError, InputError, OptionError
 from ..graph.source import Array
 from ..proxy.report import Report
 from ..stream.pipeline import Stream
+from ..threads import Worker
 from .arrays import (
     Outputs,
     TensorInfo,
@@ -32,7 +33,7 @@ from .shapes import OtherShapes
 from .streaming import StreamTarget
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
 
     from .metadata import Metadata
     from .pictures.picture import Picture
@@ -54,7 +55,7 @@ class Model:
         self._shapes = [info.shape for info in self.inputs]
         self._result = outputs_type(tuple(places_by_name(self.outputs).items()))
         self._use(session)
-        self._executor: ThreadPoolExecutor | None = None
+        self._worker: Worker | None = None  # for ``submit``
         self._lock = threading.RLock()
         self._closed = False
         self._pictures: PictureReader | None = None
@@ -207,7 +208,7 @@ class Model:
 
     def submit(self, /, *arrays: Any, **named: Any) -> Future[Outputs]:
         """Start a run. The inputs are copied, so the caller may reuse them at once."""
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import Future  # slow to import
 
         origin = None
         if self._pictures:
@@ -216,14 +217,26 @@ class Model:
         else:
             copies = [x.copy() for x in self._checked(arrays, named)]
 
-        def run() -> Outputs:
-            outputs = self._call(copies, {})
-            return origin.attach(outputs) if origin else outputs
+        future: Future[Outputs] = Future()
+
+        def run() -> None:
+            if not future.set_running_or_notify_cancel():
+                return
+            try:
+                outputs = self._call(copies, {})
+                result = origin.attach(outputs) if origin else outputs
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                future.set_result(result)
 
         with self._lock:
             self._check_open()
-            self._executor = self._executor or ThreadPoolExecutor(1, "tflite-gpu-submit")
-            return self._executor.submit(run)
+            if not (self._worker and self._worker.started):
+                self._worker = Worker(self, "tflite-gpu-submit")
+                self._worker.start()
+            self._worker.post(run)
+        return future
 
     async def acall(self, /, *arrays: Any, **named: Any) -> Outputs:
         """``await model.acall(x)`` runs the model without blocking the event loop."""
@@ -242,9 +255,9 @@ class Model:
         if process.inherited_gpu:
             return
         with self._lock:
-            executor, self._executor = self._executor, None
-        if executor:  # a future's callback may close the model, and cannot wait for itself
-            executor.shutdown(not threading.current_thread().name.startswith("tflite-gpu-submit"))
+            worker = self._worker
+        if worker:
+            worker.stop()
         self._closed = True
         self._close_session()
         self._recipe, self._samples = None, ()

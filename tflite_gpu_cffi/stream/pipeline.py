@@ -4,34 +4,21 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import threading
 import time
-from typing import (
-    TYPE_CHECKING,
-    Callable,
-    Generic,
-    Iterator,
-    List,
-    Optional,
-    Protocol,
-    Sequence,
-    TypeVar,
-)
+from typing import Callable, Generic, Iterator, List, Optional, Protocol, Sequence, TypeVar
 
 from ..delegate.program import NeedsCpu, Program
 from ..graph.source import Array
+from ..threads import Job
+from .lane import Lane
 from .pace import Pace
 from .pool import BatchPool
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
 
 R = TypeVar("R", covariant=True)
 Frame = List[Array]
 Outputs = Optional[Sequence[Array]]  # the GPU's for one frame; None if it must run by itself
 
 _MANY_FRAMES, _MANY_SECONDS = 128, 0.1  # of streaming, done or in sight, that earn batches
-_THREADS = "tflite-gpu-lane"
 clock = time.perf_counter
 
 
@@ -49,25 +36,26 @@ class Target(Protocol[R]):
         """Run what is left of the model after the GPU's part."""
 
 
-def _run_batch(pool: BatchPool, lane: Program, inputs: Sequence[Frame | bool]) -> list[Outputs]:
+def _run_batch(lane: Lane, inputs: Sequence[Frame | bool]) -> list[Outputs]:
     """For each frame: its inputs, True if the lane has them already, or False to skip it."""
+    program = lane.program
     try:
         placed = [
-            _put(lane, slot, x) if isinstance(x, list) else x for slot, x in enumerate(inputs)
+            _put(program, slot, x) if isinstance(x, list) else x for slot, x in enumerate(inputs)
         ]
-        lane.execute()
+        program.execute()
         results: list[Outputs] = [None] * len(inputs)
         for slot in (slot for slot, is_there in enumerate(placed) if is_there):
             with contextlib.suppress(NeedsCpu):
-                results[slot] = lane.take(slot)
+                results[slot] = program.take(slot)
         return results
     finally:
-        pool.give_back(lane)
+        lane.give_back()
 
 
-def _put(lane: Program, slot: int, inputs: Frame) -> bool:
+def _put(program: Program, slot: int, inputs: Frame) -> bool:
     try:
-        lane.put(slot, inputs)
+        program.put(slot, inputs)
     except NeedsCpu:
         return False
     return True
@@ -94,10 +82,9 @@ class Stream(Generic[R]):
         self._pool = target.pool if batch != 1 else None
         self._forced, self._in_sight = bool(batch), in_sight
         self._pace = Pace()
-        self._running: collections.deque[tuple[list[Frame], Future[list[Outputs]]]] = (
+        self._running: collections.deque[tuple[list[Frame], Job[list[Outputs]]]] = (
             collections.deque()
         )
-        self._threads: ThreadPoolExecutor | None = None
         self._ended = False
         self._error: Exception | None = None
 
@@ -123,16 +110,16 @@ class Stream(Generic[R]):
         ahead = sum(len(frames) for frames, _ in self._running)
         return ahead + pool.size <= self._pace.window(pool.size, pool.cost)
 
-    def _fill(self, lane: Program) -> tuple[list[Frame], list[Frame | bool]]:
+    def _fill(self, program: Program) -> tuple[list[Frame], list[Frame | bool]]:
         """A source may write its next frame into the same array, so each is copied as it comes."""
         frames: list[Frame] = []
         inputs: list[Frame | bool] = []
-        while len(frames) < lane.frames and (frame := self._read()) is not None:
+        while len(frames) < program.frames and (frame := self._read()) is not None:
             own = self._target.gpu_inputs(frame)
             if self._in_memory:
                 inputs.append(own is not None and own)
             else:
-                inputs.append(own is not None and _put(lane, len(frames), own))
+                inputs.append(own is not None and _put(program, len(frames), own))
                 if self._target.needs_frames or not inputs[-1]:
                     frame = [x.copy() for x in frame]
             frames.append(frame)
@@ -141,27 +128,20 @@ class Stream(Generic[R]):
         return frames, inputs
 
     def _start_batch(self, pool: BatchPool) -> bool:
-        from concurrent.futures import Future, ThreadPoolExecutor  # slow to import
-
-        lane = pool.take()
-        if lane is None:
-            return False
+        ticket = object()
         try:
-            frames, inputs = self._fill(lane)
+            lane = pool.take(ticket)
+            if lane is None:
+                return False
+            frames, inputs = self._fill(lane.program)
+            if not frames:
+                lane.give_back()
+                return False
+            self._running.append((frames, lane.worker.post(lambda: _run_batch(lane, inputs))))
+            return True
         except BaseException:
-            pool.give_back(lane)
+            pool.give_up(ticket)
             raise
-        if not frames:
-            pool.give_back(lane)
-            return False
-        self._threads = self._threads or ThreadPoolExecutor(4, _THREADS)
-        try:
-            future = self._threads.submit(_run_batch, pool, lane, inputs)
-        except RuntimeError:  # the main thread has ended, and pools of threads with it
-            future = Future()
-            future.set_result(_run_batch(pool, lane, inputs))
-        self._running.append((frames, future))
-        return True
 
     def _start_batches(self) -> None:
         pool = self._pool
@@ -189,8 +169,8 @@ class Stream(Generic[R]):
         while True:
             self._start_batches()
             if self._running:
-                frames, future = self._running[0]
-                results = future.result()
+                frames, job = self._running[0]
+                results = job.result()
                 self._start_batches()  # its lane is idle again
                 for frame, outputs in zip(frames, results):
                     yield (
@@ -203,13 +183,9 @@ class Stream(Generic[R]):
                 yield self._run_alone(single)
 
     def __iter__(self) -> Iterator[R]:
-        try:
-            for result in self._results():
-                start = clock()
-                yield result
-                self._pace.was_used(clock() - start)
-            if self._error:
-                raise self._error
-        finally:
-            if self._threads:  # a finalizer may close a stream on one of its own threads
-                self._threads.shutdown(not threading.current_thread().name.startswith(_THREADS))
+        for result in self._results():
+            start = clock()
+            yield result
+            self._pace.was_used(clock() - start)
+        if self._error:
+            raise self._error

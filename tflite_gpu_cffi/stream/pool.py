@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
+import functools
 import logging
 import math
 import threading
@@ -11,10 +10,12 @@ from typing import Callable
 
 from ..cache import Cache, code_identity, digest
 from ..delegate.program import NeedsCpu, Program
-from ..devices.base import Device, free_memory
+from ..devices.base import Device, free_memory, process
 from ..errors import Error
 from ..graph.source import Array
+from ..threads import Thread, is_exiting
 from ..timing import sample_times
+from .lane import Lane
 
 MAX_BATCH = 32
 _MEMORY_SHARE = 16  # of the device's memory, or of what the CPU has free, for all lanes
@@ -27,8 +28,10 @@ log = logging.getLogger("tflite_gpu_cffi")
 
 
 class BatchPool:
-    """A lane is a program that runs one batch at a time. All use the single program's kernels,
-    so nothing is compiled. ``probe`` gives inputs for that program, other ones for each number."""
+    """The lanes. All use the single program's kernels, so nothing is compiled.
+
+    ``probe`` gives inputs for that program, other ones for each number.
+    """
 
     def __init__(
         self, program: Program, device: Device, cache: Cache, probe: Callable[[int], list[Array]]
@@ -36,9 +39,8 @@ class BatchPool:
         self.size = 0  # frames in a batch; 0 until there is a lane
         self.cost = 1.0  # of a batch, in single runs
         self._program, self._device, self._cache, self._probe = program, device, cache, probe
-        self._lanes: list[Program] = []
-        self._idle: collections.deque[Program] = collections.deque()
-        self._builder: threading.Thread | None = None
+        self._lanes: list[Lane] = []
+        self._builder: Thread | None = None
         self._building = threading.RLock()
         self._settled = False  # whether it is known what batches the model gets
         self._closed = False
@@ -50,16 +52,13 @@ class BatchPool:
         """
         if size or self._device.backend == "opengl":
             self._build(size, seconds_for_a_frame)
-        elif self._builder is None:
-            arguments = size, seconds_for_a_frame
-            builder = threading.Thread(target=self._build, args=arguments, name="tflite-gpu")
-            with contextlib.suppress(RuntimeError):  # Python is exiting
-                builder.start()
-                self._builder = builder
+        elif not (self._builder and self._builder.started):
+            self._builder = Thread(functools.partial(self._build, size, seconds_for_a_frame))
+            self._builder.try_to_start()
 
     def wait(self) -> None:
-        if self._builder and self._builder is not threading.current_thread():
-            self._builder.join()
+        if self._builder:
+            self._builder.wait()
 
     def _build(self, forced_size: int | None, seconds_for_a_frame: float) -> None:
         quick_enough = math.floor(_LONGEST_BATCH / max(seconds_for_a_frame, 1e-9))
@@ -88,14 +87,17 @@ class BatchPool:
         cost = self._cache.remembered(key, lambda: self._measure(size, probes))
         if cost == _NEVER or (not forced and cost * _MIN_GAIN > size):
             return
-        self._idle.append(self._lanes[0] if self._lanes else self._new_lane(size))
+        if not self._lanes:  # else there is the one that was measured
+            self._add_lane(size)
         self.cost, self.size = cost, size
-        # Once the main thread has ended, more lanes would only delay the exit.
-        while len(self._lanes) < wanted and not self._closed and threading.main_thread().is_alive():
-            self._idle.append(self._new_lane(size))
+        while len(self._lanes) < wanted and not self._closed and not is_exiting():
+            self._add_lane(size)
 
-    def _new_lane(self, size: int) -> Program:
-        self._lanes.append(self._lanes[0].twin() if self._lanes else self._program.batch(size))
+    def _add_lane(self, size: int) -> Lane:
+        if self._lanes:
+            self._lanes.append(Lane(self._lanes[0].program.twin))
+        else:
+            self._lanes.append(Lane(lambda: self._program.batch(size)))
         return self._lanes[-1]
 
     def _measure(self, size: int, probes: list[list[Array]]) -> float:
@@ -103,7 +105,7 @@ class BatchPool:
         try:
             singly = [self._program.run(inputs) for inputs in probes]
             single = min(sample_times(lambda: self._program.run(probes[0]), 0.003))
-            lane = self._new_lane(size)
+            lane = self._add_lane(size).program
             for frame in range(size):
                 lane.put(frame, probes[frame % 3])
             # The lanes' copies overlap each other's runs, so only the run counts.
@@ -117,18 +119,19 @@ class BatchPool:
             return _NEVER
         return batch / single
 
-    def take(self) -> Program | None:
-        """A lane that is idle, if there is one. Pass it to ``give_back``."""
-        try:
-            return self._idle.popleft()
-        except IndexError:
-            return None
+    def take(self, ticket: object) -> Lane | None:
+        """A lane that is idle, if there is one."""
+        process.enter()  # a forked child has none of the lanes' threads
+        for lane in self._lanes:
+            if lane.take(ticket):
+                return lane
+        return None
 
-    def give_back(self, lane: Program) -> None:
-        self._idle.append(lane)
+    def give_up(self, ticket: object) -> None:
+        for lane in self._lanes:
+            lane.give_up(ticket)
 
     def _close_lanes(self) -> None:
-        self._idle.clear()
         while self._lanes:  # twins go before the first
             self._lanes.pop().close()
 
