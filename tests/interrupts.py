@@ -28,6 +28,7 @@ def interrupted_everywhere(action, paths=THREAD_CODE):
 
     Only places in files or folders with these names count. Each is yielded after its run.
     """
+    action()  # or a later run, with its caches filled, would end before its last places
     dropped = []  # Python drops what a finalizer raises
     sys.unraisablehook = lambda report: dropped.append(report.exc_type)
     for place in itertools.count(1):

@@ -79,6 +79,7 @@ class Thread:
         self._thread = threading.Thread(None, self._run, name, (function,), daemon=daemon)
         self._process: int | None = None
         self._ended = _Event()
+        self._joined = False
 
     def _run(self, function: Callable[[], object]) -> None:
         try:
@@ -119,9 +120,13 @@ class Thread:
         return self._thread.ident == threading.get_ident()
 
     def wait(self) -> None:
-        """Until it has ended. A finalizer or a callback may ask that on this very thread."""
-        if self.started and not self.is_current:
-            self._ended.wait()  # after Ctrl-C in a join, Python would take it for ended
+        """Until its function has ended. A finalizer or a callback may ask on this very thread."""
+        if not self.started or self.is_current:
+            return
+        self._ended.wait()
+        # Ctrl-C in a join can hang the next one, and at exit Python joins all but daemons.
+        if self._thread.daemon and not self._joined:
+            self._joined = True
             self._thread.join()
 
 

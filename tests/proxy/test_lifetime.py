@@ -109,6 +109,19 @@ def test_ctrl_c_in_a_callback_whose_failure_a_cpu_kernel_ignores(callback):
     script(code)
 
 
+def test_ctrl_c_while_the_runtime_takes_a_kernel_leaves_nothing():
+    code = """
+        from tests.interrupts import interrupted_everywhere
+        kept = []
+        make = lambda: kept.append(tg.Interpreter(None, case.content, options=options))
+        assert list(interrupted_everywhere(make, ["context.py"]))
+        kept.clear()
+        gc.collect()
+        assert not tg.live_objects()
+    """
+    script(code)
+
+
 def test_ctrl_c_at_any_moment_never_gives_a_stale_answer(backend):
     code = """
         import random, signal

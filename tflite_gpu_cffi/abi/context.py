@@ -172,8 +172,10 @@ def _init(context: CData, params: CData, _length: int) -> CData:
     make_kernel, owner = _replacing.job
     key = next(_keys)
     with Scope() as scope:
-        _kernels[key] = make_kernel(TfLiteDelegateParams._borrow(params, scope)), owner
-    return ffi.cast("void*", key)
+        kernel = make_kernel(TfLiteDelegateParams._borrow(params, scope))
+    handle = ffi.cast("void*", key)
+    _kernels[key] = kernel, owner  # last: if Ctrl-C struck later, nothing would free it
+    return handle
 
 
 @guarded("void(TfLiteContext*, void*)", None, retry=True)
