@@ -1,10 +1,12 @@
 import logging
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tflite_gpu_cffi as tg
 from tflite_gpu_cffi.graph.writer import ModelWriter
+from tflite_gpu_cffi.proxy import runner
 
 from ..faults import faulty_driver
 from ..graphs import Graph, assert_close, constant, ints, on_cpu, run, small_net, stock
@@ -118,6 +120,19 @@ def test_shapes_come_from_the_ops_and_not_from_the_file(backend):
     interpreter = tg.Interpreter(None, case.content, options=tg.Options(force_backend=backend))
     assert_close(run(interpreter, case.inputs), case.expected)
     assert interpreter.report.gpu_nodes == 2
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 8, 3), (1, 5, 8, 3)])
+def test_a_resize_that_fails_can_be_taken_back(backend, monkeypatch, shape):
+    case = small_net()
+    interpreter = tg.Interpreter(model_content=case.content, backend=backend)
+    run(interpreter, case.inputs)
+    interpreter.resize_tensor_input(0, shape)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(runner, "checked_program", mock.Mock(side_effect=KeyboardInterrupt))
+        interpreter.allocate_tensors()
+    interpreter.resize_tensor_input(0, case.inputs[0].shape)
+    assert_close(run(interpreter, case.inputs), case.expected)
 
 
 def test_a_node_may_change_hands_with_each_resize(backend):

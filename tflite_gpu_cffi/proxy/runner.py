@@ -57,6 +57,7 @@ class PartitionRunner:
         self._outputs = tuple(params.output_tensors or ())
         self._current = _Sized(graph, checked)
         self._by_shapes = {self._input_shapes(): self._current} if checked else {}  # latest last
+        self._prepared_for: tuple[Shape, ...] | None = None
         self._places: list[CData] = []
         self._views: tuple[list[Array], list[Array]] = [], []
 
@@ -100,11 +101,14 @@ class PartitionRunner:
     def prepare(self, context: TfLiteContext) -> None:
         assert self._gpu
         shapes, kept = self._input_shapes(), self._by_shapes
+        self._places = []
+        if shapes == self._prepared_for:
+            return
+        self._prepared_for = None  # a compile that fails still leaves its sizes in the tensors
         sized = kept.get(shapes) or self._compile(self._gpu)
-        if sized is not self._current:
-            made = [t for index in self.nodes for t in sized.graph.nodes[index].outputs]
-            self._subgraph.set_shapes({t: sized.graph.tensors[t] for t in made})
-        self._current, self._places = sized, []
+        made = [t for index in self.nodes for t in sized.graph.nodes[index].outputs]
+        self._subgraph.set_shapes({t: sized.graph.tensors[t] for t in made})
+        self._current, self._prepared_for = sized, shapes
         kept.pop(shapes, None)
         kept[shapes] = sized
         if len(kept) > _KEPT_SHAPES:
