@@ -107,10 +107,11 @@ def test_a_submitted_run_can_fail_be_cancelled_or_close_its_model(backend, monke
 
 
 def test_the_threads_of_a_model_that_is_dropped_end(backend, no_leaks):
+    others = set(threading.enumerate())
     model = tg.load(CASE.content, backend=backend)
     model.submit(*CASE.inputs).result()
     list(model.map(4 * CASE.inputs, batch=2))
-    threads = [thread for thread in threading.enumerate() if "tflite-gpu-" in thread.name]
+    threads = [x for x in set(threading.enumerate()) - others if "tflite-gpu-" in x.name]
     assert {thread.name for thread in threads} == {"tflite-gpu-submit", "tflite-gpu-lane"}
     model._worker.finish_jobs()
     del model

@@ -26,9 +26,10 @@ ANSWERS = [on_cpu(CASE.content, [frame])[0] for frame in FRAMES]
 
 @pytest.fixture
 def model(backend):
+    others = set(threading.enumerate())  # a model that an earlier test left open has some too
     with tg.load(CASE.content, backend=backend) as loaded:
         yield loaded
-    assert not [thread for thread in threading.enumerate() if "tflite-gpu-" in thread.name]
+    assert not [x for x in set(threading.enumerate()) - others if "tflite-gpu-" in x.name]
 
 
 @pytest.fixture
