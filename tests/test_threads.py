@@ -90,6 +90,32 @@ def test_submitted_runs_finish_before_python_exits(backend):
     assert script(code, backend).stdout.split() == 5 * ["1"]
 
 
+def test_python_exits_though_a_worker_has_just_lost_its_owner():
+    code = """
+        import faulthandler, time
+        from tflite_gpu_cffi.threads import Worker
+        faulthandler.dump_traceback_later(20, exit=True)
+        owner = Graph()
+        worker = Worker(owner)
+        worker.start()
+        worker.post(lambda: time.sleep(0.3) or print("done"))
+        del owner
+    """
+    assert script(code).stdout == "done\n"
+
+
+def test_python_waits_for_a_job_though_its_worker_is_slow_to_begin():
+    code = """
+        import time
+        from tflite_gpu_cffi.threads import Worker
+        Worker._serve = lambda self, serve=Worker._serve: time.sleep(0.3) or serve(self)
+        worker = Worker(case)
+        worker.start()
+        worker.post(lambda: print("done"))
+    """
+    assert script(code).stdout == "done\n"
+
+
 def test_a_submitted_run_can_fail_be_cancelled_or_close_its_model(backend, monkeypatch, no_leaks):
     model, go_on = tg.load(CASE.content, backend=backend), threading.Event()
     with monkeypatch.context() as patch:

@@ -141,15 +141,14 @@ class Worker(Thread):
         self._jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
         self._posting = threading.RLock()
         self._stopped = False
-        weakref.finalize(owner, self._jobs.put, None).atexit = False
+        weakref.finalize(owner, self._end_after_its_jobs).atexit = False
         _finish_jobs_at_exit()
 
     def _serve(self) -> None:
-        _serving.add(self)
         while job := self._jobs.get():
             job.run()
             del job
-        _serving.remove(self)
+        _serving.discard(self)
 
     def post(self, function: Callable[[], T]) -> Job[T]:
         """Its error is dropped, unless someone asks for its result."""
@@ -157,6 +156,7 @@ class Worker(Thread):
         with self._posting:
             if self._stopped:
                 raise ClosedError("The model is closed, or Python is exiting.")
+            _serving.add(self)
             self._jobs.put(job)
         return job
 
@@ -178,15 +178,17 @@ class Worker(Thread):
         except ClosedError:
             self.wait()
 
-    def stop(self) -> None:
-        """The jobs that are posted run first."""
+    def _end_after_its_jobs(self) -> None:
         with self._posting:
             self._stopped = True
             self._jobs.put(None)
+
+    def stop(self) -> None:
+        self._end_after_its_jobs()
         self.wait()
 
 
-_serving: set[Worker] = set()
+_serving: set[Worker] = set()  # those that have been given a job, and have not ended
 os.register_at_fork(after_in_child=_serving.clear)
 
 
