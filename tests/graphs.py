@@ -113,6 +113,13 @@ class Graph:
         options = {"stride_h": stride, "stride_w": stride, "padding": padding, **options}
         return self.op("CONV_2D", [x, weights, self.weights(channels)], "Conv2D", **options)
 
+    def depthwise(self, x, size=3, stride=1, padding=SAME):
+        operands = [x, self.weights(1, size, size, x.shape[-1]), self.weights(x.shape[-1])]
+        options = {"stride_h": stride, "stride_w": stride, "padding": padding}
+        return self.op(
+            "DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", depth_multiplier=1, **options
+        )
+
     def pool(self, op, x, size=2, stride=2, padding=VALID):
         window = {"filter_height": size, "filter_width": size, "padding": padding}
         return self.op(op, [x], "Pool2D", stride_h=stride, stride_w=stride, **window)

@@ -74,46 +74,16 @@ def test_scores_that_are_also_an_output_are_not_fused_away():
 
 def test_a_depthwise_convolution_is_computed_inside_the_next_one():
     graph = Graph()
-    operands = [graph.input([1, 9, 9, 16]), graph.weights(1, 3, 3, 16), graph.weights(16)]
-    options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1}
-    x = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
+    x = graph.depthwise(graph.input([1, 9, 9, 16]))
     (launch,) = launches_of(graph.case(graph.conv(graph.op("RELU6", [x]), 24)))
     assert "staged" in launch.name
 
 
-@pytest.mark.parametrize("first_is_an_output", [False, True])
-def test_a_small_convolution_hands_its_rows_to_one_of_1x1(first_is_an_output):
+def test_a_large_product_reads_a_stored_depthwise_convolution_in_chunks():
     graph = Graph()
-    x = graph.input([1, 7, 9, 8])
-    y = graph.binary("ADD", graph.conv(x, 8, 3), x)
-    z = graph.conv(graph.op("CONCATENATION", [x, y], "Concatenation", axis=3), 40)
-    (launch,) = launches_of(graph.case(y, z) if first_is_an_output else graph.case(z))
-    assert ", then product" in launch.name
-    assert len(launch.outputs) == 1 + first_is_an_output
-
-
-@pytest.mark.parametrize(("channels", "paired"), [(96, True), (192, False)])
-def test_layers_with_many_weights_are_not_paired(channels, paired):
-    graph = Graph()
-    hidden = graph.conv(graph.input([1, 14, 14, channels]), 4 * channels)
-    launches = launches_of(graph.case(graph.conv(hidden, channels)), "card")
-    assert any(", then" in launch.name for launch in launches) == paired
-
-
-def test_a_convolution_that_needs_other_rows_gets_its_own_launch():
-    graph = Graph()
-    y = graph.conv(graph.input([1, 7, 7, 8]), 8)
-    assert kinds(graph.case(graph.conv(y, 8, 3))) == ["product", "product"]
-    turned = graph.op("TRANSPOSE", [y, ints([0, 2, 1, 3])])
-    assert kinds(graph.case(graph.conv(turned, 8))) == ["product", "product"]
-
-
-def test_a_pair_whose_second_half_is_never_read_leaves_its_first():
-    graph = Graph()
-    y = graph.conv(graph.input([1, 5, 5, 8]), 8)
-    padded = graph.op("PAD", [graph.conv(y, 8), ints([[0, 0], [2, 0], [0, 0], [0, 0]])])
-    margin = graph.op("SLICE", [padded, ints([0, 0, 0, 0]), ints([1, 2, 5, 8])])
-    assert not any("then" in x.name for x in launches_of(graph.case(y, margin)))
+    x = graph.depthwise(graph.input([1, 16, 16, 128]))
+    window, product = launches_of(graph.case(graph.conv(x, 64)))
+    assert "window" in window.name and "terms a turn" in product.name
 
 
 def test_kernels_that_would_overflow_shared_memory_together_get_a_launch_each(monkeypatch):
@@ -134,6 +104,23 @@ def test_moves_and_transposes_around_arithmetic_cost_no_launch():
     x = graph.op("CONCATENATION", halves[::-1], "Concatenation", axis=1)
     x = graph.op("TRANSPOSE", [x, ints([0, 2, 3, 1])])
     assert kinds(graph.case(graph.conv(x, 4))) == ["product", "product"]
+
+
+def test_a_residual_sum_stays_with_its_product_though_the_residual_was_moved():
+    graph = Graph()
+    y = graph.op("TRANSPOSE", [graph.conv(graph.input([1, 6, 6, 8]), 8), ints([0, 2, 1, 3])])
+    z = graph.binary("ADD", y, graph.conv(y, 8, 3))
+    assert kinds(graph.case(z)) == ["product", "product"]
+
+
+@pytest.mark.parametrize("widths", [(8, 8), (4, 16, 12), (8, 4, 4, 16)])
+def test_chunks_of_a_join_are_loaded_without_branches(widths):
+    graph = Graph()
+    parts = [doubled(graph, graph.input([1, 3, 4, widths[0]]))]
+    parts += [graph.input([1, 6, 8, width]) for width in widths[1:]]
+    joined = graph.op("CONCATENATION", parts, "Concatenation", axis=3)
+    (launch,) = launches_of(graph.case(graph.conv(joined, 32)), "eager")
+    assert "terms a turn" in launch.name and "else" not in launch.source
 
 
 def test_kernels_that_do_not_wait_for_each_other_share_a_launch():
@@ -188,6 +175,14 @@ def test_a_launch_asks_for_its_weights_before_its_first_barrier_or_input():
     (launch,) = launches_of(graph.case(graph.conv(graph.input([1, 6, 6, 64]), 64, 3)))
     statements = launch.source.split("void main")[1]
     assert re.search(r"c_\d\[|a0_\d\[|BARRIER", statements)[0].startswith("c_")
+
+
+@pytest.mark.parametrize(("channels", "asks"), [(128, True), (256, False)])
+def test_a_launch_does_not_ask_for_so_many_weights_that_its_loads_would_wait(channels, asks):
+    graph = Graph()
+    x = graph.input([1, 4, 4, channels])
+    product = launches_of(graph.case(graph.conv(x, channels, 3)), "card")[1]
+    assert ("| 0x4000) == frame" in product.source) == asks
 
 
 @pytest.mark.parametrize("disguise", ["jetson", "board"])

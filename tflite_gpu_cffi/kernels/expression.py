@@ -12,6 +12,7 @@ from .grid import Kernel, pieces, power_of_two_above
 from .hardware import Hardware
 from .index import Index, ravel, unravel
 from .reads import Reader
+from .tall_windows import is_tall
 
 _THREADS = 128
 _MOST_PIXELS, _MOST_CHANNELS = 4, 7
@@ -64,6 +65,12 @@ def _shares(
     if channels % 4 and channels < root.size:
         return (root.size // channels, 1, channels), 1, _share_of_a_row(channels, _MOST_CHANNELS)
     return (1, 1, root.size), 1, count
+
+
+def tall_window_of(root: Step, stored: Container[Step], hardware: Hardware) -> Window | None:
+    """The window that decides how ``root`` is computed, if that is by a tall window's kernel."""
+    windows = [step for step in _same_place(root, stored) if isinstance(step, Window)]
+    return windows[0] if windows and is_tall(windows[0], hardware) else None
 
 
 def expression_kernel(root: Step, stored: Container[Step], hardware: Hardware) -> Kernel:

@@ -11,6 +11,7 @@ from .grid import pieces
 
 _SECTOR_WORDS = 8  # that one load brings into the cache
 _FEWEST_WORDS = 4 << 10
+_MOST_WORDS = 400_000  # more would hold up the kernel's own first loads for too long
 _CACHE_WORDS_FOR_A_CORE = 20 << 10
 _MOST_LOADS = 12  # for a thread
 
@@ -19,7 +20,8 @@ def prefetch_constants(
     code: Code, memory: Memory, first_line: int, groups: int, threads: int, cores: int
 ) -> None:
     """GLSL has no prefetch. So these are loads, with a use that the driver cannot rule out."""
-    if not _FEWEST_WORDS <= memory.constant_words <= cores * _CACHE_WORDS_FOR_A_CORE:
+    most_words = min(_MOST_WORDS, cores * _CACHE_WORDS_FOR_A_CORE)
+    if not _FEWEST_WORDS <= memory.constant_words <= most_words:
         return
     sectors, all_threads = pieces(memory.constant_words, _SECTOR_WORDS), groups * threads
     if sectors > _MOST_LOADS * all_threads:

@@ -49,7 +49,7 @@ class _Writer:
 
     def left(self, rows: Sequence[Index], term: Index, count: int) -> list[list[str]]:
         ats = [(self.batch * self.step.rows + row) * self.terms + term for row in rows]
-        return self.reader.read_rows(self.step.sources[0], ats, count)
+        return self.reader.read_rows(self.step.sources[0], ats, count, bool(self.tile.chunk))
 
     def right(self, term: Index, own_quad: Index) -> str:
         at = ((self.batch * self.terms + term) * self.quads + own_quad) * 4

@@ -6,9 +6,10 @@ through it, so most moves and most arithmetic cost no launch.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
-from typing import Container, Mapping, Sequence
+from typing import Container, Mapping, Sequence, Tuple
 
 from ..graph.steps import (
     Apply,
@@ -31,6 +32,9 @@ from .hardware import Hardware
 from .index import Index, combine, ravel, unravel
 
 _MOST_UNROLLED = 7  # taps in a row of a window
+_MOST_MASKED = 4  # parts of a join
+
+Part = Tuple[Step, int, int]  # of a join: a source, and its start and length in a row
 
 
 def _stays_in_row(place: Index, count: int, size: int) -> bool:
@@ -84,11 +88,13 @@ class Reader:
             self.code.remember((step, at, count), values)
         return values
 
-    def read_rows(self, step: Step, ats: Sequence[Index], count: int) -> list[list[str]]:
-        """As ``read``, at several places."""
+    def read_rows(
+        self, step: Step, ats: Sequence[Index], count: int, ahead: bool
+    ) -> list[list[str]]:
+        """As ``read``, at several places. With ``ahead``, the values are not needed at once."""
         joined = None
         if isinstance(step, Join) and not self.is_in_memory(step):
-            joined = self._join(step, ats, count)
+            joined = self._join(step, ats, count, masks=ahead and self.hardware.slow_branches)
         return joined or [self.read(step, at, count) for at in ats]
 
     def _compute(self, step: Step, at: Index, count: int) -> list[str] | None:
@@ -104,7 +110,7 @@ class Reader:
         if isinstance(step, Pad):
             return self._pad(step, at, count)
         if isinstance(step, Join):
-            joined = self._join(step, [at], count)
+            joined = self._join(step, [at], count, masks=False)
             return joined[0] if joined else None
         if isinstance(step, Gather):
             return self._gather(step, at, count)
@@ -174,7 +180,9 @@ class Reader:
             self._fill(values, source, ravel(places, step.inner))
         return values
 
-    def _join(self, step: Join, ats: Sequence[Index], count: int) -> list[list[str]] | None:
+    def _join(
+        self, step: Join, ats: Sequence[Index], count: int, masks: bool
+    ) -> list[list[str]] | None:
         """At the same place in some rows, which so share their branches."""
         code, lengths = self.code, [source.size // step.outer for source in step.sources]
         rows, (place, *others) = zip(*(unravel(at, (step.outer, sum(lengths))) for at in ats))
@@ -189,6 +197,8 @@ class Reader:
         if len(parts) < 2:  # or none, in a branch that is never taken
             source, start, length = parts[0] if parts else (step.sources[0], place.low, 0)
             return [self.read(source, row * length + place - start, count) for row in rows]
+        if masks and len(parts) <= _MOST_MASKED and all(self._is_a_load(x) for x, *_ in parts):
+            return [self._masked_join(parts, row, place, count) for row in rows]
         kind, zero = ctype(step.integer), number(0, step.integer)
         values = [[code.declare(kind, zero) for _ in range(count)] for _ in rows]
         tests = [f"if ({code.text(place)} < {start + length})" for _, start, length in parts[:-1]]
@@ -199,6 +209,26 @@ class Reader:
                     own = self._within(place - start, length, source)
                     for row, targets in zip(rows, values):
                         self._fill(targets, source, row * length + own)
+        return values
+
+    def _is_a_load(self, step: Step) -> bool:
+        return self.is_in_memory(step) or (
+            isinstance(step, (View, Gather)) and all(map(self._is_a_load, step.sources))
+        )
+
+    def _masked_join(
+        self, parts: Sequence[Part], row: Index, place: Index, count: int
+    ) -> list[str]:
+        """Loads the nearest values of every part, and then chooses."""
+        code = self.code
+        values, *others = [
+            self.read(source, row * length + _nearest(place - start, length, count), count)
+            for source, start, length in parts
+        ]
+        for (source, start, _), loaded in zip(parts[1:], others):
+            mask = code.let("int", f"-TO_INT({code.text(place)} >= {start})")
+            chosen = [blend(mask, x, y, source.integer) for x, y in zip(loaded, values)]
+            values = [code.let(ctype(source.integer), x) for x in chosen]
         return values
 
     def _gather(self, step: Gather, at: Index, count: int) -> list[str] | None:
@@ -213,7 +243,9 @@ class Reader:
         shape = step.batch, step.outer, step.length, step.inner
         return self.read(table, ravel([batch, outer, row, inner], shape), count)
 
-    def windows(self, step: Window, places: Sequence[Index], count: int) -> list[list[str]]:
+    def windows(
+        self, step: Window, places: Sequence[Index], count: int, only_row: Index | None = None
+    ) -> list[list[str]]:
         """For several places at once, so that the taps that they share are loaded once."""
         code, kind = self.code, ctype(step.integer)
         start = number(identity(step.function, step.integer), step.integer)
@@ -228,7 +260,9 @@ class Reader:
         def combined(x: str, y: str) -> str:
             return expression(step.function, step.integer, x, y)
 
-        with code.loop(step.height, rows_at_once) as row, code.loop(turns) as turn:
+        all_rows = code.loop(step.height, rows_at_once)
+        rows = all_rows if only_row is None else contextlib.nullcontext(only_row)
+        with rows as row, code.loop(turns) as turn:
             for columns, (at, own) in itertools.product(runs, zip(places, totals)):
                 taps = [(row * step.width + turn + column) * step.size + at for column in columns]
                 loaded = [self.read(step.sources[0], tap, count) for tap in taps]

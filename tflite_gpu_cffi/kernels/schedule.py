@@ -37,6 +37,7 @@ _HEAVY = (Product, Attention, Reduce, Scan, Merge)  # each needs a kind of kerne
 _LONGEST_TAIL, _MOST_TAIL_OPERANDS = 48, 4
 _LONGEST_EXPRESSION = 160
 _LAUNCH_COST = 15_000  # in operations, for each core
+_MOST_STAGED_WORK = 300_000  # multiply-adds for each core, as a staged product has no chunks
 _MANY_READINGS = 8  # of each value, from which a copy costs less than branches
 # Of a small input's values. Cores that read one place across the bus take turns, for up to 20
 # microseconds. The first launch has some time for that, as the GPU waits for the host after it.
@@ -182,6 +183,7 @@ class Schedule:
         terms = product.terms
         fits = len(terms) == 1 and terms[0] % 4 == 0 and terms[0] <= MOST_STAGED_TERMS
         fits &= 8 * terms[0] <= self._hardware.shared_bytes and not product.norm
+        fits &= product.size * terms[0] <= _MOST_STAGED_WORK * self._hardware.cores
         return self._hardware.cooperative and fits and self.has_window(product.sources[0])
 
     def left_side(self, product: Product) -> Left:

@@ -9,14 +9,15 @@ from typing import Mapping, Sequence
 
 from ..graph.steps import Apply, Attention, Merge, Product, Reduce, Scan, Step
 from .attention import attention_kernel, choose_split
-from .expression import expression_kernel
+from .expression import expression_kernel, tall_window_of
 from .grid import Kernel, pieces
 from .hardware import Hardware
-from .pairs import Pair, pair_kernel
+from .pairs import Pair
 from .product import product_kernel
 from .rows import row_kernel, scan_kernel
 from .schedule import Schedule
 from .sorting import merge_kernel
+from .tall_windows import tall_window_kernel
 from .tile_choice import choose_tile
 
 _MOST_SIDE_BY_SIDE = 4
@@ -77,6 +78,9 @@ def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware) -> Kernel:
         return scan_kernel(heavy, hardware)
     if isinstance(heavy, Merge):
         return merge_kernel(heavy, hardware)
+    window = tall_window_of(root, schedule.stored, hardware)
+    if window:
+        return tall_window_kernel(window)
     return expression_kernel(root, schedule.stored, hardware)
 
 
@@ -100,7 +104,7 @@ def kernels_for(
 
     def kernel(root: Step, device: Hardware) -> Kernel:
         if root in pairs:
-            return pair_kernel(pairs[root])
+            return pairs[root].kernel
         cores = _cores_for(root, roots, schedule, hardware.cores)
         return _kernel_for(root, schedule, dataclasses.replace(device, cores=cores))
 

@@ -17,18 +17,14 @@ from .tile_costs import chunked_cost, direct_cost, outline_cost
 from .tiles import Left, Sizes, Tile, sizes_of, term_counts
 
 _MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
-# A product in a pair has no chunks, and each of its groups reads all its weights.
-_MOST_PAIRED_WORK, _MOST_PAIRED_WEIGHTS = 300_000, 1 << 18
 # Up to these, a norm inside a product costs less than its launch: with chunks, and without.
 _MOST_NORMED_WORK, _MOST_DIRECT_NORMED_WORK = 2_000_000, 150_000
-_LAUNCH_CYCLES = 11_000
-_WORDS_IN_A_CYCLE = 10  # that one core gets from the shared cache
-_MOST_THREADS = 512
+MOST_THREADS = 512
 _MOST_PARTS = 160
 _OUTLINES = 40
 
 
-def _ways_to_deal(counts: Shape, most: int) -> list[Shape]:
+def ways_to_deal(counts: Shape, most: int) -> list[Shape]:
     """For each number of parts, a way to deal the terms out. The channels go first."""
     ways: dict[int, Shape] = {}
     for parts in itertools.product(*(divisors(count, most) for count in counts)):
@@ -42,7 +38,7 @@ def _shared_room(hardware: Hardware) -> int:
     return hardware.shared_bytes * 3 // 4 // 16
 
 
-def _fits(tile: Tile, sizes: Sizes, hardware: Hardware) -> bool:
+def fits_shared_memory(tile: Tile, sizes: Sizes, hardware: Hardware) -> bool:
     return tile.shared_quads(sizes) <= _shared_room(hardware)
 
 
@@ -51,18 +47,18 @@ def _rows_that_fit(sizes: Sizes, hardware: Hardware) -> int:
     return _shared_room(hardware) // one_row
 
 
-def _direct_unroll(rows: int, quads: int) -> int:
+def direct_unroll(rows: int, quads: int) -> int:
     return max(min(16 // (rows * quads), 4), 2)
 
 
 def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Tile]:
     quads = pieces(sizes.columns, 4)
-    most = min(hardware.most_threads, max(hardware.least_threads, _MOST_THREADS))
+    most = min(hardware.most_threads, max(hardware.least_threads, MOST_THREADS))
     most_staged_rows = _rows_that_fit(sizes, hardware)
     counts = term_counts(sizes)[0]
     is_short = math.prod(counts) < MOST_TURNS
     shapes = [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2)]
-    for parts in _ways_to_deal(counts, min(most, _MOST_PARTS) if is_short else most):
+    for parts in ways_to_deal(counts, min(most, _MOST_PARTS) if is_short else most):
         for rows, own_quads in shapes:
             if (
                 rows > sizes.rows
@@ -77,10 +73,10 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
             for quad_lanes in sorted({pieces(wanted, pieces(wanted, 1 << n)) for n in range(6)}):
                 room = most // (math.prod(parts) * quad_lanes)
                 for row_lanes in sorted({min(room // n, enough) for n in (1, 2, 4)} - {0}):
-                    unroll = _direct_unroll(rows, own_quads)
+                    unroll = direct_unroll(rows, own_quads)
                     row_lanes = 1 << row_lanes.bit_length() - 1
                     tile = Tile(rows, own_quads, row_lanes, quad_lanes, parts, unroll, staged)
-                    if _fits(tile, sizes, hardware):
+                    if fits_shared_memory(tile, sizes, hardware):
                         yield tile
 
 
@@ -99,7 +95,7 @@ def _outlines(sizes: Sizes, hardware: Hardware) -> list[Tile]:
 
 
 def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
-    runs, most_threads = math.prod(sizes.terms) // 4, min(hardware.most_threads, _MOST_THREADS)
+    runs, most_threads = math.prod(sizes.terms) // 4, min(hardware.most_threads, MOST_THREADS)
     ways = itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (2, 3, 4))
     even_ways = [(parts, turns) for parts, turns in ways if runs % (parts * turns) == 0]
     for outline in _outlines(sizes, hardware):
@@ -113,14 +109,14 @@ def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
                     yield tile
 
 
-def _work_for_a_core(sizes: Sizes, hardware: Hardware) -> int:
+def work_for_a_core(sizes: Sizes, hardware: Hardware) -> int:
     return sizes.batch * sizes.rows * math.prod(sizes.terms) * sizes.columns // hardware.cores
 
 
 def _gains_by_chunks(sizes: Sizes, left: Left, hardware: Hardware) -> bool:
     if left is Left.STAGED or sizes.terms[-1] % 4 or sizes.columns % 4 or sizes.rows < 16:
         return False
-    return _work_for_a_core(sizes, hardware) >= _MUCH_WORK and math.prod(sizes.terms) < MOST_TURNS
+    return work_for_a_core(sizes, hardware) >= _MUCH_WORK and math.prod(sizes.terms) < MOST_TURNS
 
 
 def gains_by_a_norm(product: Product, hardware: Hardware) -> bool:
@@ -128,10 +124,10 @@ def gains_by_a_norm(product: Product, hardware: Hardware) -> bool:
     sizes = sizes_of(product)
     has_chunks = _gains_by_chunks(sizes, Left.PLAIN, hardware)
     most = _MOST_NORMED_WORK if has_chunks else _MOST_DIRECT_NORMED_WORK
-    return sizes.terms[-1] % 4 == 0 and _work_for_a_core(sizes, hardware) <= most
+    return sizes.terms[-1] % 4 == 0 and work_for_a_core(sizes, hardware) <= most
 
 
-def _cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:
+def tile_cost(sizes: Sizes, left: Left, tile: Tile, hardware: Hardware) -> float:
     if tile.chunk:
         return chunked_cost(sizes, left, tile, hardware)
     return direct_cost(sizes, tile, hardware)
@@ -141,7 +137,7 @@ def ranked(sizes: Sizes, left: Left, hardware: Hardware) -> list[Tile]:
     """For a GPU whose threads work together: the tile that should be fastest comes first."""
     tiles = list(_chunked_tiles(sizes, hardware)) if _gains_by_chunks(sizes, left, hardware) else []
     tiles = tiles or list(_direct_tiles(sizes, left is Left.STAGED, hardware))
-    return sorted(tiles, key=lambda tile: _cost(sizes, left, tile, hardware))
+    return sorted(tiles, key=lambda tile: tile_cost(sizes, left, tile, hardware))
 
 
 def _lone_tile(sizes: Sizes, costly_right: bool, hardware: Hardware) -> Tile:
@@ -150,7 +146,7 @@ def _lone_tile(sizes: Sizes, costly_right: bool, hardware: Hardware) -> Tile:
     parts = next(
         (
             p
-            for p in sorted(_ways_to_deal(counts, 64), key=math.prod)
+            for p in sorted(ways_to_deal(counts, 64), key=math.prod)
             if 2 * math.prod(counts) < MOST_TURNS * math.prod(p)
         ),
         (1,) * len(counts),
@@ -170,55 +166,12 @@ def _lone_tile(sizes: Sizes, costly_right: bool, hardware: Hardware) -> Tile:
 
 
 @functools.lru_cache(maxsize=4096)
-def _choose(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
+def best_tile(sizes: Sizes, left: Left, hardware: Hardware) -> Tile:
     return ranked(sizes, left, hardware)[0]
-
-
-def _best_with_whole_rows(sizes: Sizes, left: Left, hardware: Hardware) -> dict[int, Tile]:
-    """For each number of rows that a group could take."""
-    most_threads = min(hardware.most_threads, _MOST_THREADS)
-    ways, tiles = _ways_to_deal(term_counts(sizes)[0], 64), []
-    for parts, (rows, quads) in itertools.product(ways, ((1, 1), (2, 1), (4, 1), (2, 2), (4, 2))):
-        quad_lanes, unroll = pieces(sizes.columns, 4 * quads), _direct_unroll(rows, quads)
-        for row_lanes in (1, 2, 4, 8, 16, 32):
-            tile = Tile(rows, quads, row_lanes, quad_lanes, parts, unroll, left is Left.STAGED)
-            if tile.threads > most_threads or not _fits(tile, sizes, hardware):
-                break
-            tiles.append(tile)
-    tiles.sort(key=lambda tile: direct_cost(sizes, tile, hardware), reverse=True)
-    return {tile.group_rows: tile for tile in tiles}
-
-
-def _suits_a_pair(sizes: Sizes, hardware: Hardware) -> bool:
-    few_weights = math.prod(sizes.terms) * sizes.columns <= _MOST_PAIRED_WEIGHTS
-    little_work = _work_for_a_core(sizes, hardware) <= _MOST_PAIRED_WORK
-    return few_weights and little_work and sizes.columns % 4 == 0
-
-
-@functools.lru_cache(maxsize=4096)
-def choose_tiles_for_a_pair(
-    first: tuple[Sizes, Left], second: tuple[Sizes, Left], hardware: Hardware
-) -> tuple[Tile, Tile] | None:
-    """Each with whole rows, and the same ones. None if two launches should be faster."""
-    if not (_suits_a_pair(first[0], hardware) and _suits_a_pair(second[0], hardware)):
-        return None
-
-    def cost(tiles: tuple[Tile, Tile]) -> float:
-        return _cost(*first, tiles[0], hardware) + _cost(*second, tiles[1], hardware)
-
-    ones, others = _best_with_whole_rows(*first, hardware), _best_with_whole_rows(*second, hardware)
-    most_rows = min(hardware.shared_bytes // (16 * first[0].columns), first[0].rows)
-    choices = [(ones[rows], others[rows]) for rows in ones if rows in others and rows <= most_rows]
-    best = min(choices, key=cost, default=None)
-    apart = _choose(*first, hardware), _choose(*second, hardware)
-    weights = sum(math.prod(sizes.terms) * sizes.columns for sizes, _ in (first, second))
-    # Each group loads all the weights. A staged product does much the same by itself.
-    least = 0 if first[1] is Left.STAGED else weights / _WORDS_IN_A_CYCLE
-    return best if best and max(cost(best), least) < cost(apart) + _LAUNCH_CYCLES else None
 
 
 def choose_tile(product: Product, left: Left, costly_right: bool, hardware: Hardware) -> Tile:
     """``costly_right`` says that the right side is computed when read, as packed weights are."""
     if not hardware.cooperative:
         return _lone_tile(sizes_of(product), costly_right, hardware)
-    return _choose(sizes_of(product), left, hardware)
+    return best_tile(sizes_of(product), left, hardware)

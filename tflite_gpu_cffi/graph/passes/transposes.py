@@ -7,9 +7,12 @@ the reads of the kernel after it, or meets its inverse.
 from __future__ import annotations
 
 import dataclasses
+from typing import Dict
 
-from ..steps import Apply, Constant, Input, Reduce, Step, StepGraph, View
+from ..steps import Apply, Constant, Input, Product, Reduce, Step, StepGraph, View
 from ..views import dense_strides, is_transpose, split_at, undo, view
+
+Ranks = Dict[Step, int]  # a later product has a higher one
 
 
 def _transposed_result(step: Step) -> View | None:
@@ -18,14 +21,24 @@ def _transposed_result(step: Step) -> View | None:
     return None
 
 
-def _past_function(step: Apply) -> Step:
-    transpose = next(filter(None, map(_transposed_result, step.sources)), None)
+def _last_product(step: Step, known: Ranks) -> int:
+    """The rank of the latest product whose tail a step could be, or 0."""
+    if step not in known:
+        sources = step.sources if isinstance(step, Apply) or _transposed_result(step) else ()
+        known[step] = max((_last_product(x, known) for x in sources), default=0)
+    return known[step]
+
+
+def _past_function(step: Apply, ranks: Ranks) -> Step:
+    """The latest product's order prevails, so that a residual sum stays in that kernel."""
+    candidates = sorted(step.sources, key=lambda x: _transposed_result(x) is None)
+    transpose = _transposed_result(max(candidates, key=lambda x: _last_product(x, ranks)))
     if transpose is None:
         return step
     sources = [x.sources[0] if x is transpose else undo(transpose, x) for x in step.sources]
     moved = dataclasses.replace(step, sources=tuple(sources))
     # A chain of transposes that could not be joined goes one at a time.
-    inner = _past_function(moved) if _transposed_result(transpose.sources[0]) else moved
+    inner = _past_function(moved, ranks) if _transposed_result(transpose.sources[0]) else moved
     return view(inner, transpose.shape, transpose.strides)
 
 
@@ -59,11 +72,15 @@ def _past_reduction(step: Reduce) -> Step:
 
 
 def sink_transposes(graph: StepGraph) -> StepGraph:
+    ranks: Ranks = {}
+
     def rewrite(_: Step, step: Step) -> Step:
+        if isinstance(step, Product):
+            ranks[step] = len(ranks) + 1
         if isinstance(step, View):
             return view(step.sources[0], step.shape, step.strides, step.offset)
         if isinstance(step, Apply):
-            return _past_function(step)
+            return _past_function(step, ranks)
         return _past_reduction(step) if isinstance(step, Reduce) else step
 
     return graph.rewritten(rewrite)
