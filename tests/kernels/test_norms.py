@@ -7,10 +7,10 @@ import pytest
 
 import tflite_gpu_cffi as tg
 
-from ..graphs import Graph, assert_close, constant
+from ..graphs import Graph, assert_close, constant, ints
 from ..sweep.disguises import disguised
 from ..sweep.draws import packed_weights
-from ..sweep.patterns import layer_norm
+from ..sweep.patterns import layer_norm, rolled
 from .test_fusions import launches_of
 
 WITHOUT_AND_WITH_CHUNKS = pytest.mark.parametrize("disguise", ["jetson", "eager"])
@@ -105,6 +105,39 @@ def test_what_only_looks_like_a_norm_of_rows_is_left_alone(change):
     x = graph.input([16, 16], -1, 2)
     y = change(graph, x, plain_norm(graph, x))
     assert not any(has_a_norm(graph.case(dense(graph, y, 8))))
+
+
+@WITHOUT_AND_WITH_CHUNKS
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda g, y: g.op("TRANSPOSE", [y, ints([1, 0, 2])]),
+        lambda g, y: g.op("SLICE", [y, ints([1, 2, 0]), ints([5, 4, 16])]),
+        lambda g, y: g.op("GATHER", [y, ints([5, 0, 0, 3])], "Gather", axis=1),
+        lambda g, y: g.op("TRANSPOSE", [rolled(g, rolled(g, y, 0), 1), ints([1, 0, 2])]),
+    ],
+)
+def test_a_norm_costs_no_launch_though_its_rows_were_moved_after_it(move, disguise):
+    graph = Graph()
+    y = layer_norm(graph, random.Random(1), graph.input([6, 8, 16], -1, 2))
+    assert has_a_norm(graph.case(dense(graph, move(graph, y), 20)), disguise) == [True]
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda g, y: g.op("TRANSPOSE", [y, ints([0, 2, 1])]),
+        lambda g, y: rolled(g, y, 2),
+        lambda g, y: g.op("GATHER", [y, ints(list(range(16))[::-1])], "Gather", axis=2),
+        lambda g, y: g.op("PAD", [y, ints([[0, 0], [1, 1], [0, 0]])]),
+        lambda g, y: g.op("CONCATENATION", [y, g.weights(3, 1, 16)], "Concatenation", axis=1),
+        lambda g, y: g.op("CONCATENATION", [y, y], "Concatenation", axis=2),
+    ],
+)
+def test_a_move_that_breaks_rows_or_adds_others_leaves_a_norm_alone(move):
+    graph = Graph()
+    y = layer_norm(graph, random.Random(1), graph.input([3, 16, 16], -1, 2))
+    assert not any(has_a_norm(graph.case(dense(graph, move(graph, y), 8))))
 
 
 def test_a_sum_of_squares_with_weights_is_no_variance():

@@ -140,12 +140,22 @@ def layer_norm(g, r, x):
     return g.binary("ADD", y, offsets) if r.random() < 0.7 else y
 
 
+def rolled(g, x, axis):
+    """By one place, as a vision transformer shifts its windows."""
+    sizes = ints([1, x.shape[axis] - 1])
+    parts = g.op("SPLIT_V", [x, sizes, ints(axis)], "SplitV", 2, num_splits=2)
+    return g.op("CONCATENATION", parts[::-1], "Concatenation", axis=axis)
+
+
 def normed_layer(g, r, x):
     """A norm and the dense layers that read it. The norm may be a residual too."""
     length = r.choice([4, 6, 24, 64])
     x = g.input([1, r.randint(1, 7), r.randint(1, 9), length])
     x = r.choice([x, g.conv(x, length), g.binary("ADD", x, 3.0), depthwise(g, r, x)])
     y = layer_norm(g, r, x)
+    for axis in r.sample([1, 2, 3], r.choice([0, 0, 1, 2])):
+        order = ints([0, 2, 1, 3])
+        y = rolled(g, y, axis) if r.random() < 0.5 else g.op("TRANSPOSE", [y, order])
     z = r.choice([g.conv(y, r.choice([3, 16, 40])), fully_connected(g, r, y)])
     if r.random() < 0.5 and z.shape[:-1] == y.shape[:-1]:
         return g.binary("ADD", g.conv(z, y.shape[-1]), y)
@@ -216,6 +226,17 @@ def bottleneck(g, r, x):
     return z
 
 
+def squeeze_and_excite(g, r, x):
+    """A window, a pool over all its pixels, and a gate of two layers."""
+    channels = r.choice([4, 8, 20, 48])
+    x = g.input([r.choice([1, 1, 1, 2]), r.randint(1, 15), r.randint(1, 15), channels])
+    y = r.choice([depthwise(g, r, x), g.depthwise(x, r.choice([3, 5, 7])), pool(g, r, x)])
+    pooled = g.reduce(r.choice(["MEAN", "MEAN", "REDUCE_MAX"]), y, [1, 2], True)
+    squeezed = g.conv(pooled, r.choice([1, 4, 6, 10]), **activation(r))
+    gate = g.op("LOGISTIC", [g.conv(squeezed, y.shape[-1])])
+    return r.choice([gate, g.conv(g.binary("MUL", y, gate), 8)])
+
+
 def long_chain(g, r, x):
     """More arithmetic, and more operands, than one kernel may have."""
     need(x.value.size <= 300 and x.rank <= 4)
@@ -227,5 +248,5 @@ def long_chain(g, r, x):
 
 
 PATTERNS = [fusion] * 6 + [attention, normed_layer, wide, bottleneck] * 2
-PATTERNS += [recurrence, few_outputs, upsampled, instance_norm]
+PATTERNS += [recurrence, few_outputs, upsampled, instance_norm, squeeze_and_excite]
 PATTERNS += [channels_first, moved_rows, long_chain]

@@ -12,7 +12,19 @@ from typing import Callable
 import numpy as np
 
 from ..source import Array
-from ..steps import Apply, Constant, Literal, Move, Product, Step, StepGraph, in_running_order
+from ..steps import (
+    Apply,
+    Constant,
+    Gather,
+    Join,
+    Literal,
+    Move,
+    Product,
+    Step,
+    StepGraph,
+    View,
+    in_running_order,
+)
 from ..values import Value, constant, lazy_constant
 from ..views import moved
 from .norm_patterns import Normalized, as_norm
@@ -81,13 +93,38 @@ def _with_norm(product: Product, found: Normalized) -> Step:
     ).step
 
 
+def _moves_whole_rows(step: Step, length: int) -> bool:
+    if isinstance(step, View):
+        *others, last = step.strides
+        starts = step.offset, step.shape[-1], *others
+        return last == 1 and all(start % length == 0 for start in starts)
+    if isinstance(step, Join):
+        return all(source.size // step.outer % length == 0 for source in step.sources)
+    return isinstance(step, Gather) and step.inner % length == 0
+
+
+def _norm_of_rows(left: Step, length: int) -> Normalized | None:
+    """Its rows may have been moved since, as into a vision transformer's windows."""
+    if not _moves_whole_rows(left, length):
+        return as_norm(left, left.size // length, length) if left.size % length == 0 else None
+    moves = in_running_order([left], lambda step: not _moves_whole_rows(step, length))
+    ends = [x for x in moves if not _moves_whole_rows(x, length) and not x.integer]
+    found = _norm_of_rows(ends[0], length) if len(ends) == 1 else None
+    if found is None:
+        return None
+    new = {ends[0]: found.source}
+    for move in moves:
+        new.setdefault(move, move.rebuilt([new.get(x, x) for x in move.sources]))
+    return dataclasses.replace(found, source=new[left])
+
+
 def fuse_norms(graph: StepGraph, pays: Callable[[Product], bool]) -> StepGraph:
     def rewrite(_: Step, step: Step) -> Step:
         if not isinstance(step, Product) or step.batch > 1 or len(step.terms) > 1:
             return step
         if not (pays(step) and _is_weights(step.sources[1])):
             return step
-        found = as_norm(step.sources[0], step.rows, step.terms[0])
+        found = _norm_of_rows(step.sources[0], step.terms[0])
         return _with_norm(step, found) if found else step
 
     return graph.rewritten(rewrite)
