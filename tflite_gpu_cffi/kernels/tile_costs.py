@@ -1,6 +1,6 @@
 """Estimates what a product costs with a tile, in cycles of the busiest core.
 
-The factors are least-squares fits to times from NVIDIA's H200.
+The factors are least-squares fits to times from NVIDIA's H100 and H200.
 ``python -m benchmarks.kernels --tiles`` shows how well they predict.
 """
 
@@ -43,19 +43,21 @@ def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
     registers = 24 + 4 * outputs + 2 * tile.unroll * (tile.rows + each * tile.quads)
     waves = pieces(warps * 32 * min(registers, 255), _REGISTERS)
     rows_in_warp = min(max(32 // tile.quad_lanes, 1), tile.row_lanes)
+    parts_in_warp = min(max(32 // (tile.quad_lanes * tile.row_lanes), 1), parts)
 
-    arithmetic = (1.85 * warps + 5.2 * waves) * turns * each * outputs
-    left = turns * tile.rows * (5.3 * waves + warps * (0.25 + rows_in_warp))
+    arithmetic = (2.3 * warps + 2.6 * waves) * turns * each * outputs
+    left = turns * tile.rows * (2.65 * waves + warps * (0.125 + 0.56 * rows_in_warp))
     if each != 4:
-        left = turns * tile.rows * each * (5.3 * waves + warps * (1 + rows_in_warp) / 4)
+        left = turns * tile.rows * each * (2.65 * waves + warps * (0.125 + 0.185 * rows_in_warp))
     if tile.staged:
         left = (500 * waves + 75 * warps) * pieces(tile.group_rows * terms // 4, tile.threads)
-    right = turns * tile.quads * each * (5.3 * waves + 0.9 * warps)
-    traffic = rounds * terms * (tile.group_rows + 4 * tile.group_quads) / 40
-    waiting = 205 * waves * turns / min(tile.unroll, turns)
-    sharing = 5 * warps * outputs * (parts > 1)
+    right_lines = parts_in_warp * pieces(tile.quad_lanes, 8)
+    right = turns * tile.quads * each * (22.4 * waves + warps * (0.45 + 0.4 * right_lines))
+    traffic = rounds * terms * (tile.group_rows + 4 * tile.group_quads) / 80
+    waiting = 500 + 102 * waves * turns / min(tile.unroll, turns)
+    sharing = 5.8 * warps * outputs * (parts > 1)
     in_a_row = parts if parts < MANY_PARTS else 8 + 2 * math.sqrt(parts)
-    finishing = 10 * warps + waves * pieces(outputs, parts) * (185 + 2 * in_a_row)
+    finishing = 5 * warps + waves * pieces(outputs, parts) * (92 + in_a_row)
     return arithmetic + left + right + traffic + waiting + sharing + finishing
 
 
