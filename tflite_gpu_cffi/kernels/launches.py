@@ -126,7 +126,7 @@ class LaunchWriter:
                 kernel.write(reader, group, code.integer(own, 0, kernel.threads - 1))
             first += kernel.groups
         if hardware.cooperative:
-            prefetch_constants(code, memory, start, groups, threads, hardware.cores)
+            prefetch_constants(code, memory, start, groups, threads, hardware)
         weights, salt = self._write_stamp(code, memory, groups) if hardware.stamps else ([], 0)
         self._check_size(4 * memory.constant_words)
         bindings, lines = memory.bindings(hardware.most_buffers)

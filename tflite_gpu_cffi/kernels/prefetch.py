@@ -8,19 +8,22 @@ from __future__ import annotations
 from .buffers import Memory
 from .code import Code
 from .grid import pieces
+from .hardware import Hardware
 
 _SECTOR_WORDS = 8  # that one load brings into the cache
 _FEWEST_WORDS = 4 << 10
-_MOST_WORDS = 400_000  # more would hold up the kernel's own first loads for too long
+_MOST_WORDS_ON_OPENGL = 400_000  # more cost 2 to 4% there, and gain as much on OpenCL
 _CACHE_WORDS_FOR_A_CORE = 20 << 10
 _MOST_LOADS = 12  # for a thread
 
 
 def prefetch_constants(
-    code: Code, memory: Memory, first_line: int, groups: int, threads: int, cores: int
+    code: Code, memory: Memory, first_line: int, groups: int, threads: int, hardware: Hardware
 ) -> None:
     """GLSL has no prefetch. So these are loads, with a use that the driver cannot rule out."""
-    most_words = min(_MOST_WORDS, cores * _CACHE_WORDS_FOR_A_CORE)
+    most_words = hardware.cores * _CACHE_WORDS_FOR_A_CORE
+    if hardware.language == "opengl":
+        most_words = min(most_words, _MOST_WORDS_ON_OPENGL)
     if not _FEWEST_WORDS <= memory.constant_words <= most_words:
         return
     sectors, all_threads = pieces(memory.constant_words, _SECTOR_WORDS), groups * threads
