@@ -38,7 +38,7 @@ def _weights(sizes: Sizes) -> int:
 
 def _best_with_whole_rows(sizes: Sizes, left: Left, hardware: Hardware) -> dict[int, Tile]:
     """For each number of rows that a group could take."""
-    most_threads, counts = min(hardware.most_threads, MOST_THREADS), term_counts(sizes)[0]
+    most_threads, counts = min(hardware.most_threads, MOST_THREADS), term_counts(sizes.terms)[0]
     ways, tiles = ways_to_deal(counts, 64), []
     if left is Left.GUARDED:
         ways = [parts for parts in ways if math.prod(counts) <= _MOST_TURNS * math.prod(parts)]
@@ -76,11 +76,16 @@ def _for_many_rows(first: Side, second: Side, hardware: Hardware) -> tuple[Tile,
     ones, others = _best_with_whole_rows(*first, hardware), _best_with_whole_rows(*second, hardware)
     most_rows = min(hardware.shared_bytes // (16 * first[0].columns), first[0].rows)
     choices = [(ones[rows], others[rows]) for rows in ones if rows in others and rows <= most_rows]
-    best = min(choices, key=cost, default=None)
-    apart = best_tile(*first, hardware), best_tile(*second, hardware)
+    if not choices:
+        return None
+    best = min(choices, key=cost)
     # Each group loads all the weights. A staged product does much the same by itself.
     least = 0 if first[1] is Left.STAGED else weights / _WORDS_IN_A_CYCLE
-    return best if best and max(cost(best), least) < cost(apart) + _LAUNCH_CYCLES else None
+    beyond_a_launch = max(cost(best), least) - _LAUNCH_CYCLES
+    if beyond_a_launch <= 0:  # most pairs, which so spare a load the search for their own tiles
+        return best
+    apart = best_tile(*first, hardware), best_tile(*second, hardware)
+    return best if beyond_a_launch < cost(apart) else None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -109,7 +109,7 @@ class _Writer:
 
     def add_directly(self, sums: Sums, lanes: Sequence[Index]) -> None:
         code, tile, (part, row_lane, quad_lane) = self.code, self.tile, lanes
-        counts, each = term_counts(self.step)
+        counts, each = term_counts(self.step.terms)
         for place in range(tile.rows):
             self.watch_row(row_lane, place, part)
         with contextlib.ExitStack() as loops:

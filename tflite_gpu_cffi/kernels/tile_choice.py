@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from dataclasses import replace
 from typing import Iterator
 
 from ..graph.source import Shape
@@ -55,7 +54,7 @@ def _direct_tiles(sizes: Sizes, staged: bool, hardware: Hardware) -> Iterator[Ti
     quads = pieces(sizes.columns, 4)
     most = min(hardware.most_threads, max(hardware.least_threads, MOST_THREADS))
     most_staged_rows = _rows_that_fit(sizes, hardware)
-    counts = term_counts(sizes)[0]
+    counts = term_counts(sizes.terms)[0]
     is_short = math.prod(counts) < MOST_TURNS
     shapes = [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (8, 2)]
     for parts in ways_to_deal(counts, min(most, _MOST_PARTS) if is_short else most):
@@ -102,7 +101,7 @@ def _chunked_tiles(sizes: Sizes, hardware: Hardware) -> Iterator[Tile]:
         lanes = outline.row_lanes * outline.quad_lanes
         for parts, turns in even_ways:
             if 96 <= parts * lanes <= most_threads and parts * lanes % 32 == 0:
-                tile = replace(outline, parts=(parts,), unroll=turns, chunk=parts * turns)
+                tile = outline._replace(parts=(parts,), unroll=turns, chunk=parts * turns)
                 fits = 16 * tile.shared_quads(sizes) <= hardware.shared_bytes
                 few_sums = parts == 1 or tile.rows * tile.quads <= 8  # for shared memory
                 if fits and few_sums and sum(tile.chunk_loads) <= 10:
@@ -142,7 +141,7 @@ def ranked(sizes: Sizes, left: Left, hardware: Hardware) -> list[Tile]:
 
 def _lone_tile(sizes: Sizes, costly_right: bool, hardware: Hardware) -> Tile:
     """Each thread sums alone, and in the 64 registers of a Pi. A group reads the same weights."""
-    quads, (counts, _) = pieces(sizes.columns, 4), term_counts(sizes)
+    quads, (counts, _) = pieces(sizes.columns, 4), term_counts(sizes.terms)
     parts = next(
         (
             p

@@ -35,7 +35,7 @@ def _rounds(sizes: Sizes, tile: Tile, hardware: Hardware) -> int:
 
 
 def direct_cost(sizes: Sizes, tile: Tile, hardware: Hardware) -> float:
-    counts, each = term_counts(sizes)
+    counts, each = term_counts(sizes.terms)
     parts, terms = tile.lanes[0], math.prod(sizes.terms)
     rounds = _rounds(sizes, tile, hardware)
     warps = rounds * pieces(max(tile.threads, hardware.least_threads), 32)

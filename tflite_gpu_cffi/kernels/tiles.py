@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..graph.source import Shape
@@ -32,15 +32,15 @@ class Sizes(NamedTuple):
     norm: Norm | None = None
 
 
-def term_counts(product: Product | Sizes) -> tuple[Shape, int]:
+@functools.lru_cache(maxsize=256)
+def term_counts(terms: Shape) -> tuple[Shape, int]:
     """The turns along each axis of the terms, and how many terms a turn takes."""
-    *taps, last = product.terms
+    *taps, last = terms
     each = last if last < 8 and last % 4 else max(divisors(last, 4))
     return (*taps, last // each), each
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     rows: int  # of one thread
     quads: int  # likewise, of four columns each
     row_lanes: int  # threads along the rows
@@ -56,7 +56,7 @@ class Tile:
 
     @property
     def threads(self) -> int:
-        return math.prod(self.lanes)
+        return math.prod(self.parts) * self.row_lanes * self.quad_lanes
 
     @property
     def group_rows(self) -> int:
@@ -86,7 +86,7 @@ class Tile:
         if not self.unroll:
             return [0] * len(self.parts)
         unrolls, room = [], self.unroll
-        for count, parts in zip(term_counts(product)[0][::-1], self.parts[::-1]):
+        for count, parts in zip(term_counts(product.terms)[0][::-1], self.parts[::-1]):
             turns = count // parts
             even = max(divisors(turns, room))
             unrolls.append(even if 2 * even >= min(room, turns) else room)
