@@ -18,10 +18,7 @@ from ..sweep.disguises import disguised
 
 def with_every_fusion():
     graph = Graph()
-    x = graph.input([1, 4, 4, 8])
-    taps = [x, graph.weights(1, 3, 3, 8), graph.weights(8)]
-    options = {"stride_h": 1, "stride_w": 1}
-    x = graph.op("DEPTHWISE_CONV_2D", taps, "DepthwiseConv2D", depth_multiplier=1, **options)
+    x = graph.depthwise(graph.input([1, 4, 4, 8]))
     x = graph.op("TANH", [graph.op("TRANSPOSE", [graph.conv(x, 8), ints([0, 3, 1, 2])])])
     x = graph.op("TRANSPOSE", [graph.op("RESHAPE", [x, ints([2, 4, 16])]), ints([0, 2, 1])])
     q, k = (graph.op("BATCH_MATMUL", [x, graph.weights(4, 4)], "BatchMatMul") for _ in "qk")

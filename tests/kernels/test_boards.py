@@ -19,10 +19,7 @@ def values_for_a_thread(case):
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_thread_takes_several_windows_of_a_row_whose_length_is_prime(width, stride):
     graph = Graph()
-    x = graph.input([1, 16, width * stride, 64])
-    options = {"stride_h": stride, "stride_w": stride, "depth_multiplier": 1}
-    operands = [x, graph.weights(1, 3, 3, 64), graph.weights(64)]
-    y = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
+    y = graph.depthwise(graph.input([1, 16, width * stride, 64]), stride=stride)
     assert values_for_a_thread(graph.case(y)) > 8  # a window has 4
 
 

@@ -53,10 +53,7 @@ def test_a_product_beside_a_wider_one_puts_its_spare_threads_to_use():
 @pytest.mark.parametrize("channels", [664, 2036])
 def test_a_wide_depthwise_convolution_fits_before_a_narrow_one(channels):
     graph = Graph()
-    x, weights = graph.input([1, 10, 10, channels]), graph.weights(1, 3, 3, channels)
-    options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1}
-    operands = [x, weights, graph.weights(channels)]
-    y = graph.op("DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", **options)
+    y = graph.depthwise(graph.input([1, 10, 10, channels]))
     (launch,) = launches_of(graph.case(graph.conv(y, 3)))
     assert "staged" in launch.name
 

@@ -7,6 +7,7 @@ step says how it divides its sources up, so a reshape is no step at all.
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Callable, Iterable, Sequence
 
@@ -171,6 +172,11 @@ class Product(Step):
     terms: Shape
     columns: int
     norm: Norm | None = None
+
+    @property
+    def work(self) -> int:
+        """Its multiply-adds."""
+        return self.size * math.prod(self.terms)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

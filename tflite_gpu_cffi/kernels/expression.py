@@ -12,7 +12,7 @@ from .grid import Kernel, pieces, power_of_two_above
 from .hardware import Hardware
 from .index import Index, ravel, unravel
 from .reads import Reader
-from .tall_windows import is_tall
+from .tall_windows import is_tall, tall_window_kernel
 
 _THREADS = 128
 _MOST_PIXELS, _MOST_CHANNELS = 4, 7
@@ -67,15 +67,20 @@ def _shares(
     return (1, 1, root.size), 1, count
 
 
-def tall_window_of(root: Step, stored: Container[Step], hardware: Hardware) -> Window | None:
-    """The window that decides how ``root`` is computed, if that is by a tall window's kernel."""
-    windows = [step for step in _same_place(root, stored) if isinstance(step, Window)]
-    return windows[0] if windows and is_tall(windows[0], hardware) else None
+def _first_window(steps: Sequence[Step]) -> Window | None:
+    return next((step for step in steps if isinstance(step, Window)), None)
+
+
+def window_of(root: Step, stored: Container[Step]) -> Window | None:
+    """The window that decides how the threads share ``root`` out."""
+    return _first_window(_same_place(root, stored))
 
 
 def expression_kernel(root: Step, stored: Container[Step], hardware: Hardware) -> Kernel:
     steps = _same_place(root, stored)
-    window = next((step for step in steps if isinstance(step, Window)), None)
+    window = _first_window(steps)
+    if window and is_tall(window, hardware):
+        return tall_window_kernel(window)
     (rows, columns, channels), pixels, count = _shares(root, steps, window, hardware)
     grid = rows, pieces(columns, pixels), pieces(channels, count)
     items = math.prod(grid)

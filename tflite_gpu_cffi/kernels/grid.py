@@ -8,6 +8,8 @@ from typing import Callable
 from .index import Index
 from .reads import Reader
 
+MOST_THREADS = 512  # in a group whose threads each need many registers
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -8,10 +8,9 @@ import math
 from dataclasses import replace
 from typing import Tuple
 
-from .grid import pieces
+from .grid import MOST_THREADS, pieces
 from .hardware import Hardware
 from .tile_choice import (
-    MOST_THREADS,
     best_tile,
     direct_unroll,
     fits_shared_memory,
@@ -36,6 +35,11 @@ def _weights(sizes: Sizes) -> int:
     return math.prod(sizes.terms) * sizes.columns
 
 
+def _most_rows(first: Sizes, hardware: Hardware) -> int:
+    """That a group can hand on in shared memory."""
+    return min(hardware.shared_bytes // (16 * first.columns), first.rows)
+
+
 def _best_with_whole_rows(sizes: Sizes, left: Left, hardware: Hardware) -> dict[int, Tile]:
     """For each number of rows that a group could take."""
     most_threads, counts = min(hardware.most_threads, MOST_THREADS), term_counts(sizes.terms)[0]
@@ -57,7 +61,7 @@ def _for_one_row(first: Side, second: Side, hardware: Hardware) -> tuple[Tile, T
     """As in the gate of a squeeze-and-excite block."""
     if _weights(first[0]) > _MOST_REPEATED_WEIGHTS or _weights(second[0]) > _MOST_WEIGHTS:
         return None
-    if 16 * first[0].columns > hardware.shared_bytes:
+    if not _most_rows(first[0], hardware):
         return None
     tile = _best_with_whole_rows(*first, hardware).get(1)
     few = replace(hardware, cores=min(hardware.cores, _CORES_FOR_A_ROW))
@@ -74,7 +78,7 @@ def _for_many_rows(first: Side, second: Side, hardware: Hardware) -> tuple[Tile,
         return tile_cost(*first, tiles[0], hardware) + tile_cost(*second, tiles[1], hardware)
 
     ones, others = _best_with_whole_rows(*first, hardware), _best_with_whole_rows(*second, hardware)
-    most_rows = min(hardware.shared_bytes // (16 * first[0].columns), first[0].rows)
+    most_rows = _most_rows(first[0], hardware)
     choices = [(ones[rows], others[rows]) for rows in ones if rows in others and rows <= most_rows]
     if not choices:
         return None
@@ -82,7 +86,7 @@ def _for_many_rows(first: Side, second: Side, hardware: Hardware) -> tuple[Tile,
     # Each group loads all the weights. A staged product does much the same by itself.
     least = 0 if first[1] is Left.STAGED else weights / _WORDS_IN_A_CYCLE
     beyond_a_launch = max(cost(best), least) - _LAUNCH_CYCLES
-    if beyond_a_launch <= 0:  # most pairs, which so spare a load the search for their own tiles
+    if beyond_a_launch <= 0:  # no tiles apart could win, so a load is spared the search
         return best
     apart = best_tile(*first, hardware), best_tile(*second, hardware)
     return best if beyond_a_launch < cost(apart) else None

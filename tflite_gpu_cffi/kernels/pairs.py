@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Mapping, Sequence
 
 from ..graph.steps import Apply, Join, Product, Reduce, Step
-from .expression import tall_window_of
+from .expression import window_of
 from .grid import Kernel
 from .hardware import Hardware
 from .index import Index
@@ -20,7 +20,7 @@ from .pair_tiles import choose_tiles_for_a_pair
 from .product import product_kernel
 from .reads import Reader
 from .schedule import Schedule
-from .tall_windows import pooled_window_kernel
+from .tall_windows import is_tall, pooled_window_kernel
 from .tiles import Tile, sizes_of
 
 
@@ -51,7 +51,7 @@ def _reads_by_rows(second: Step, first: Step, rows: int, schedule: Schedule) -> 
     return True
 
 
-def _both_products(
+def _kernel_for_both(
     first: Step, products: tuple[Product, Product], tiles: tuple[Tile, Tile]
 ) -> Kernel:
     kernels = [product_kernel(*both) for both in zip(products, tiles)]
@@ -85,7 +85,7 @@ def _two_products(
         return None
     sides = [(sizes_of(product), schedule.left_side(product)) for product in (one, other)]
     tiles = choose_tiles_for_a_pair(*sides, hardware)
-    return _both_products(first, (one, other), tiles) if tiles else None
+    return _kernel_for_both(first, (one, other), tiles) if tiles else None
 
 
 def _window_and_pool(
@@ -94,8 +94,8 @@ def _window_and_pool(
     pool, *tail = schedule.tails.get(second, [second])
     if not isinstance(pool, Reduce) or pool.function.startswith("arg") or first.integer:
         return None
-    window = first not in schedule.tails and tall_window_of(first, schedule.stored, hardware)
-    if not window or not pool.size == pool.inner == window.channels:
+    window = first not in schedule.tails and window_of(first, schedule.stored)
+    if not (window and is_tall(window, hardware) and pool.size == pool.inner == window.channels):
         return None
     readers = [x for x in schedule.expression_of(second) if first in x.sources]
     if readers != [pool] or not all(isinstance(x, Apply) and x.size == pool.size for x in tail):

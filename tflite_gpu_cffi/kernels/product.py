@@ -272,6 +272,6 @@ def product_kernel(step: Product, tile: Tile) -> Kernel:
             for j, total in enumerate(row_sums):
                 writer.finish(row_lane, i, writer.quad(quad_lane, j), total)
 
-    groups, work = math.prod(tile.groups_for(step)), step.size * math.prod(step.terms)
+    groups = math.prod(tile.groups_for(step))
     name = f"product {tile}{', with a norm' if step.norm else ''}"
-    return Kernel(name, groups, tile.threads, write, step.columns % 4 == 0, work)
+    return Kernel(name, groups, tile.threads, write, step.columns % 4 == 0, step.work)

@@ -183,7 +183,7 @@ class Schedule:
         terms = product.terms
         fits = len(terms) == 1 and terms[0] % 4 == 0 and terms[0] <= MOST_STAGED_TERMS
         fits &= 8 * terms[0] <= self._hardware.shared_bytes and not product.norm
-        fits &= product.size * terms[0] <= _MOST_STAGED_WORK * self._hardware.cores
+        fits &= product.work <= _MOST_STAGED_WORK * self._hardware.cores
         return self._hardware.cooperative and fits and self.has_window(product.sources[0])
 
     def left_side(self, product: Product) -> Left:

@@ -9,7 +9,7 @@ from typing import Mapping, Sequence
 
 from ..graph.steps import Apply, Attention, Merge, Product, Reduce, Scan, Step
 from .attention import attention_kernel, choose_split
-from .expression import expression_kernel, tall_window_of
+from .expression import expression_kernel
 from .grid import Kernel, pieces
 from .hardware import Hardware
 from .pairs import Pair
@@ -17,7 +17,6 @@ from .product import product_kernel
 from .rows import row_kernel, scan_kernel
 from .schedule import Schedule
 from .sorting import merge_kernel
-from .tall_windows import tall_window_kernel
 from .tile_choice import choose_tile
 
 _MOST_SIDE_BY_SIDE = 4
@@ -78,9 +77,6 @@ def _kernel_for(root: Step, schedule: Schedule, hardware: Hardware) -> Kernel:
         return scan_kernel(heavy, hardware)
     if isinstance(heavy, Merge):
         return merge_kernel(heavy, hardware)
-    window = tall_window_of(root, schedule.stored, hardware)
-    if window:
-        return tall_window_kernel(window)
     return expression_kernel(root, schedule.stored, hardware)
 
 
@@ -89,7 +85,7 @@ def _cores_for(root: Step, roots: Sequence[Step], schedule: Schedule, cores: int
 
     def work(step: Step) -> int:
         heavy = schedule.heavy_step(step)
-        return heavy.size * math.prod(heavy.terms) if isinstance(heavy, Product) else 0
+        return heavy.work if isinstance(heavy, Product) else 0
 
     return pieces(cores, sum(2 * work(x) >= work(root) for x in roots)) if work(root) else cores
 

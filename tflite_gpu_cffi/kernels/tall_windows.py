@@ -16,14 +16,13 @@ from ..graph.steps import Reduce, Step, Window
 from ..graph.sums import identity
 from .code import Code, lanes_of, quad
 from .functions import expression, number
-from .grid import Kernel, divisors, pieces
+from .grid import MOST_THREADS, Kernel, divisors, pieces
 from .hardware import Hardware
 from .index import Index, ravel, unravel
 from .reads import Reader
 
 _FEWEST_ROWS, _MOST_PIXELS = 3, 5
 _LANES = 32
-_MOST_THREADS = 512
 _MOST_QUADS = 4  # of channels, in a group that takes a whole picture
 
 
@@ -56,7 +55,7 @@ class _Team:
 
     def fits(self, hardware: Hardware, more_quads: int = 0) -> bool:
         shared_bytes = 16 * (math.prod(self.subtotals) + more_quads)
-        few = self.threads <= min(hardware.most_threads, _MOST_THREADS)
+        few = self.threads <= min(hardware.most_threads, MOST_THREADS)
         return few and shared_bytes <= hardware.shared_bytes
 
 

@@ -10,7 +10,7 @@ from typing import Iterator
 from ..graph.source import Shape
 from ..graph.steps import Product
 from .code import MOST_TURNS
-from .grid import divisors, pieces, power_of_two_above
+from .grid import MOST_THREADS, divisors, pieces, power_of_two_above
 from .hardware import Hardware
 from .tile_costs import chunked_cost, direct_cost, outline_cost
 from .tiles import Left, Sizes, Tile, sizes_of, term_counts
@@ -18,7 +18,6 @@ from .tiles import Left, Sizes, Tile, sizes_of, term_counts
 _MUCH_WORK = 75_000  # multiply-adds for each core, from which chunks pay
 # Up to these, a norm inside a product costs less than its launch: with chunks, and without.
 _MOST_NORMED_WORK, _MOST_DIRECT_NORMED_WORK = 2_000_000, 150_000
-MOST_THREADS = 512
 _MOST_PARTS = 160
 _OUTLINES = 40
 

@@ -1,6 +1,7 @@
 """Estimates what a product costs with a tile, in cycles of the busiest core.
 
-The factors are least-squares fits to times from NVIDIA's H100 and H200.
+The factors are least-squares fits to times from NVIDIA's H200. Those of ``direct_cost`` are the
+mean of such a fit and one to an H100's.
 ``python -m benchmarks.kernels --tiles`` shows how well they predict.
 """
 

@@ -46,8 +46,8 @@ def widen_few_outputs(graph: StepGraph, cores: int) -> StepGraph:
     def rewrite(_: Step, step: Step) -> Step:
         if not isinstance(step, Product) or step.columns > _MOST_COLUMNS or step.batch > 1:
             return step
-        taps, work = step.sources[0], step.size * math.prod(step.terms)
-        if not isinstance(taps, View) or len(step.terms) < 2 or work < _MUCH_WORK * cores:
+        taps = step.sources[0]
+        if not isinstance(taps, View) or len(step.terms) < 2 or step.work < _MUCH_WORK * cores:
             return step
         axis = _axis_of_pixels(taps, step)
         if axis is None or taps.shape[axis] < 4 * step.terms[-2]:  # the margins would cost much

@@ -13,7 +13,7 @@ def split_long_products(graph: StepGraph, most_work: int) -> StepGraph:
     def rewrite(_: Step, step: Step) -> Step:
         if not isinstance(step, Product):
             return step
-        pieces = min(-(-step.size * math.prod(step.terms) // most_work), step.rows)
+        pieces = min(-(-step.work // most_work), step.rows)
         if pieces < 2:
             return step
         left, right = step.sources

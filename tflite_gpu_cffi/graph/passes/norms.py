@@ -105,16 +105,21 @@ def _moves_whole_rows(step: Step, length: int) -> bool:
 
 def _norm_of_rows(left: Step, length: int) -> Normalized | None:
     """Its rows may have been moved since, as into a vision transformer's windows."""
-    if not _moves_whole_rows(left, length):
-        return as_norm(left, left.size // length, length) if left.size % length == 0 else None
-    moves = in_running_order([left], lambda step: not _moves_whole_rows(step, length))
-    ends = [x for x in moves if not _moves_whole_rows(x, length) and not x.integer]
-    found = _norm_of_rows(ends[0], length) if len(ends) == 1 else None
+
+    def stays(step: Step) -> bool:
+        return not _moves_whole_rows(step, length)
+
+    steps = [left] if stays(left) else in_running_order([left], stays)
+    ends = [step for step in steps if stays(step) and not step.integer]
+    if len(ends) != 1 or ends[0].size % length:
+        return None
+    found = as_norm(ends[0], ends[0].size // length, length)
     if found is None:
         return None
     new = {ends[0]: found.source}
-    for move in moves:
-        new.setdefault(move, move.rebuilt([new.get(x, x) for x in move.sources]))
+    for step in steps:
+        if not stays(step):
+            new[step] = step.rebuilt([new.get(x, x) for x in step.sources])
     return dataclasses.replace(found, source=new[left])
 
 
